@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 
+from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, Operand, select
 from xla_py.kernel.math import coefficients
 from xla_py.kernel.math.basics import (
@@ -26,10 +27,12 @@ from xla_py.kernel.math.basics import (
     times_sign,
     wide_for_f32,
 )
+from xla_py.kernel.op_tables import FLOAT
 
 _LN2 = math.log(2)
 
 
+@FLOAT.computes(ops.Exponential)
 def exp(x: Expr, scale: int = 0) -> Expr:
     """`exp(x) * 2^scale`, for a small scale."""
     split = _WholeRange(x, scale)
@@ -89,6 +92,7 @@ def _remainder(x: Expr, n: Expr) -> Expr:
     return fma(n, -low, fma(n, -high, x))
 
 
+@FLOAT.computes(ops.ExponentialMinusOne)
 def expm1(x: Expr) -> Expr:
     format = FORMATS[x.type]
     clamped = at_least(at_most(x, (format.bias + 1.25) * _LN2), -format.negligible * _LN2)
@@ -99,6 +103,7 @@ def expm1(x: Expr) -> Expr:
     return select(fabs(x) < 2.0**-format.negligible, x, half + half)
 
 
+@FLOAT.computes(ops.Logistic)
 def logistic(x: Expr) -> Expr:
     """`1 / (1 + exp(-x))`, above and below times a `unit` that keeps the exponential finite."""
     format = FORMATS[x.type]
@@ -113,6 +118,7 @@ def logistic(x: Expr) -> Expr:
     return unit / (at_least(power, unit) + fma(power, small, at_most(power, unit)))
 
 
+@FLOAT.computes(ops.Tanh)
 def tanh(x: Expr) -> Expr:
     """By the addition formula, from `t = tanh(r)` and `tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1)`.
 
@@ -127,6 +133,7 @@ def tanh(x: Expr) -> Expr:
     return times_sign(numerator / (numerator - t + 1.0), x)
 
 
+@FLOAT.computes(ops.Sinh)
 @wide_for_f32
 def sinh(x: Expr) -> Expr:
     size = fabs(x)
@@ -135,6 +142,7 @@ def sinh(x: Expr) -> Expr:
     return times_sign(select(size < 1.0, small, half - 0.25 / half), x)
 
 
+@FLOAT.computes(ops.Cosh)
 @wide_for_f32
 def cosh(x: Expr) -> Expr:
     half = exp(fabs(x), scale=-1)

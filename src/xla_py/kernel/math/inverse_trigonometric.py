@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, select
 from xla_py.kernel.math import coefficients
 from xla_py.kernel.math.basics import (
@@ -13,8 +14,10 @@ from xla_py.kernel.math.basics import (
     times_sign,
     wide_for_f32,
 )
+from xla_py.kernel.op_tables import FLOAT
 
 
+@FLOAT.computes(ops.Atan2)
 def atan2(y: Expr, x: Expr) -> Expr:
     """The angle to the nearer axis, added to or taken from that axis's own."""
     across, up = fabs(x), fabs(y)
@@ -33,11 +36,13 @@ def _other_side(x: Expr) -> Expr:
     return sqrt(fma(-x, x, 1.0))
 
 
+@FLOAT.computes(ops.Asin)
 @wide_for_f32
 def asin(x: Expr) -> Expr:
     return atan2(x, _other_side(x))
 
 
+@FLOAT.computes(ops.Acos)
 @wide_for_f32
 def acos(x: Expr) -> Expr:
     return atan2(_other_side(x), x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, Type, cast, rarely, select
 from xla_py.kernel.math import coefficients
 from xla_py.kernel.math.basics import (
@@ -20,6 +21,7 @@ from xla_py.kernel.math.basics import (
     two_product,
     wide_for_f32,
 )
+from xla_py.kernel.op_tables import FLOAT
 
 _LN2 = math.log(2)
 
@@ -45,6 +47,7 @@ class _Scaling:
         return fma(self._count, -ln2 * self._unit, logarithm)
 
 
+@FLOAT.computes(ops.Log)
 def log(x: Expr) -> Expr:
     unusual = _with_limits(_log_of_bits(normalized_bits(x)), x, pole=0.0)
     return rarely(~is_positive_normal(x), unusual, _log_of_bits(as_bits(x)))
@@ -64,6 +67,7 @@ def _with_limits(result: Expr, x: Expr, pole: float) -> Expr:
     return select(x.eq(pole), -math.inf, result)
 
 
+@FLOAT.computes(ops.LogPlusOne)
 def log1p(x: Expr) -> Expr:
     """`1 + x` only chooses k. Then `m - 1` is `2^k x - (1 - 2^k)`, which loses none of x."""
     total = x + 1.0
@@ -111,6 +115,7 @@ def _log1p_or_log_of_twice(argument: Expr, x: Expr) -> Expr:
     return log1p(select(is_large, x, argument)) + select(is_large, _LN2, x.like(0.0))
 
 
+@FLOAT.computes(ops.Asinh)
 @wide_for_f32
 def asinh(x: Expr) -> Expr:
     size = fabs(x)
@@ -118,12 +123,14 @@ def asinh(x: Expr) -> Expr:
     return times_sign(_log1p_or_log_of_twice(argument, size), x)
 
 
+@FLOAT.computes(ops.Acosh)
 @wide_for_f32
 def acosh(x: Expr) -> Expr:
     excess = select(x < 1.0, math.nan, x - 1.0)
     return _log1p_or_log_of_twice(excess + sqrt(fma(excess, excess, excess + excess)), x)
 
 
+@FLOAT.computes(ops.Atanh)
 @wide_for_f32
 def atanh(x: Expr) -> Expr:
     size = fabs(x)

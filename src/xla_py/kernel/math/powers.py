@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, Type, cast, compare, primitive, rarely, select
 from xla_py.kernel.math.basics import (
     FORMATS,
@@ -20,14 +21,17 @@ from xla_py.kernel.math.basics import (
 )
 from xla_py.kernel.math.exponential import exp_of_sum
 from xla_py.kernel.math.logarithm import log_as_sum
+from xla_py.kernel.op_tables import FLOAT
 
 _LARGEST_MULTIPLIED_EXPONENT = 64
 
 
+@FLOAT.computes(ops.Rsqrt)
 def rsqrt(x: Expr) -> Expr:
     return 1.0 / sqrt(x)
 
 
+@FLOAT.computes(ops.Cbrt)
 def cbrt(x: Expr) -> Expr:
     """Newton's method, from a guess that divides the exponent, and the bits below it, by three."""
     format = FORMATS[x.type]
@@ -59,6 +63,7 @@ def multiply_out(base: Expr, count: int) -> Expr:
     return result
 
 
+@FLOAT.computes(ops.Power)
 def power(x: Expr, y: Expr) -> Expr:
     """C's `pow`."""
     if y.op == "constant" and (short := _constant_power(x, y.detail)) is not None:

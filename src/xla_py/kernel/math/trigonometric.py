@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
+from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, Type, cast, primitive, rarely, select, table
 from xla_py.kernel.math import coefficients
 from xla_py.kernel.math.basics import (
@@ -27,6 +28,7 @@ from xla_py.kernel.math.basics import (
     two_sum,
     widen,
 )
+from xla_py.kernel.op_tables import FLOAT
 
 _MODERATE = {Type.F32: 2.0**17, Type.F64: 2.0**40}
 """Below this, three parts of pi leave r all its bits."""
@@ -34,14 +36,17 @@ _ROW_EXPONENTS = 16
 """How many binary exponents share a row of the table for huge arguments."""
 
 
+@FLOAT.computes(ops.Sine)
 def sin(x: Expr) -> Expr:
     return times_sign(_periodic(fabs(x), x.type, _sine), x)
 
 
+@FLOAT.computes(ops.Cosine)
 def cos(x: Expr) -> Expr:
     return _periodic(fabs(x), x.type, lambda r, n: _sine(r, n + 1))
 
 
+@FLOAT.computes(ops.Tan)
 def tan(x: Expr) -> Expr:
     """In f64, with polynomials only as long as the type of x needs."""
 

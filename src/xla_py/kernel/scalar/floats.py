@@ -6,12 +6,15 @@ import math
 
 import ml_dtypes
 
+from xla_py.hlo import ops
 from xla_py.hlo.types import ElementType
 from xla_py.kernel.expr import Expr, cast, primitive, rarely, select
 from xla_py.kernel.math.basics import FORMATS, as_bits, as_float, copysign, fabs, fma, is_nan
+from xla_py.kernel.op_tables import FLOAT
 from xla_py.kernel.scalar import narrow
 
 
+@FLOAT.computes(ops.Maximum)
 def maximum(x: Expr, y: Expr) -> Expr:
     """NaN if either is; -0 is below +0.
 
@@ -28,6 +31,7 @@ def maximum(x: Expr, y: Expr) -> Expr:
     return as_float(as_bits(larger) & (as_bits(y) | ~FORMATS[x.type].sign_bit))
 
 
+@FLOAT.computes(ops.Minimum)
 def minimum(x: Expr, y: Expr) -> Expr:
     """NaN if either is; -0 is below +0."""
     if x.op == "constant":
@@ -44,6 +48,7 @@ def _is_zero(bound: Expr, sign: float) -> bool:
     return bool(bound.detail == 0 and math.copysign(1.0, bound.detail) == sign)
 
 
+@FLOAT.computes(ops.Remainder)
 def remainder(x: Expr, y: Expr) -> Expr:
     """C's `fmod`, which is called only where the quotient is too large to be counted exactly."""
     size, step = fabs(x), fabs(y)
@@ -54,6 +59,7 @@ def remainder(x: Expr, y: Expr) -> Expr:
     return rarely(is_hard, primitive("frem", x, y), copysign(rest, x))
 
 
+@FLOAT.computes(ops.Sign)
 def sign(x: Expr) -> Expr:
     return select(fabs(x) > 0.0, copysign(x.like(1.0), x), x)
 
@@ -62,6 +68,7 @@ def is_finite(x: Expr) -> Expr:
     return fabs(x) < math.inf
 
 
+@FLOAT.computes(ops.RoundNearestAfz)
 def round_half_away(x: Expr) -> Expr:
     # Adding a whole half would round the float just below a half up to one.
     nearly_half = 0.5 - 2.0 ** -(FORMATS[x.type].fraction_bits + 2)

@@ -5,9 +5,11 @@ Operands are extended to their register's width; the caller wraps results that m
 
 from __future__ import annotations
 
+from xla_py.hlo import ops
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.kernel.expr import Expr, Operand, Type, cast, compare, primitive, select
 from xla_py.kernel.math.powers import multiply_out
+from xla_py.kernel.op_tables import INTEGER
 from xla_py.passes.constants import integer_limits
 
 
@@ -51,31 +53,38 @@ def _prefix(t: ElementType) -> str:
     return "s" if is_signed(t) else "u"
 
 
+@INTEGER.computes(ops.Maximum)
 def maximum(t: ElementType, x: Expr, y: Operand) -> Expr:
     return primitive(_prefix(t) + "max", x, y)
 
 
+@INTEGER.computes(ops.Minimum)
 def minimum(t: ElementType, x: Expr, y: Operand) -> Expr:
     return primitive(_prefix(t) + "min", x, y)
 
 
+@INTEGER.computes(ops.Abs)
 def absolute(t: ElementType, x: Expr) -> Expr:
     return maximum(t, x, -x) if is_signed(t) else x
 
 
+@INTEGER.computes(ops.Sign)
 def sign(t: ElementType, x: Expr) -> Expr:
     return minimum(t, maximum(t, x, -1) if is_signed(t) else x, 1)
 
 
+@INTEGER.computes(ops.Popcnt)
 def population_count(t: ElementType, x: Expr) -> Expr:
     return primitive("ctpop", _low_bits(t, x))
 
 
+@INTEGER.computes(ops.CountLeadingZeros)
 def leading_zeros(t: ElementType, x: Expr) -> Expr:
     count = primitive("ctlz", _low_bits(t, x))
     return count - (x.type.bits - t.bits) if t.bits < x.type.bits else count
 
 
+@INTEGER.computes(ops.Mulhi)
 def multiply_high(t: ElementType, x: Expr, y: Expr) -> Expr:
     """The high half of the full product."""
     if t.bits < 64:
@@ -89,6 +98,7 @@ def multiply_high(t: ElementType, x: Expr, y: Expr) -> Expr:
     return high - select(x < 0, y, 0) - select(y < 0, x, 0) if is_signed(t) else high
 
 
+@INTEGER.computes(ops.Divide)
 def divide(t: ElementType, x: Expr, y: Expr) -> Expr:
     """`x / 0` has all bits set, and `MIN / -1` is MIN."""
     match known(t, y):
@@ -101,6 +111,7 @@ def divide(t: ElementType, x: Expr, y: Expr) -> Expr:
     return primitive(_prefix(t) + "div", x, y)  # LLVM's back end multiplies by the reciprocal.
 
 
+@INTEGER.computes(ops.Remainder)
 def remainder(t: ElementType, x: Expr, y: Expr) -> Expr:
     """`x % 0` is x, and `MIN % -1` is 0."""
     match known(t, y):
@@ -130,10 +141,12 @@ def _quotient(t: ElementType, x: Expr, y: Expr) -> Expr:
     return cast("trunc", cast("fptosi", top / bottom, Type.I32), x.type)
 
 
+@INTEGER.computes(ops.ShiftLeft)
 def shift_left(t: ElementType, x: Expr, count: Expr) -> Expr:
     return _shift_out(t, "shl", x, count)
 
 
+@INTEGER.computes(ops.ShiftRightLogical)
 def shift_right_logical(t: ElementType, x: Expr, count: Expr) -> Expr:
     return _shift_out(t, "lshr", _low_bits(t, x), count)
 
@@ -145,6 +158,7 @@ def _shift_out(t: ElementType, op: str, x: Expr, count: Expr) -> Expr:
     return select(compare("ult", count, t.bits), primitive(op, x, count), 0)
 
 
+@INTEGER.computes(ops.ShiftRightArithmetic)
 def shift_right_arithmetic(t: ElementType, x: Expr, count: Expr) -> Expr:
     """Copies the top bit, of an unsigned type too."""
     if t.bits < x.type.bits and not is_signed(t):
@@ -155,6 +169,7 @@ def shift_right_arithmetic(t: ElementType, x: Expr, count: Expr) -> Expr:
     return primitive("ashr", x, primitive("umin", count, t.bits - 1))
 
 
+@INTEGER.computes(ops.Power)
 def power(t: ElementType, base: Expr, exponent: Expr) -> Expr:
     """`0^0` is 1. A negative exponent gives 0, unless the base is 1 or -1."""
     count = known(t, exponent)

@@ -1,4 +1,7 @@
-"""Which expression computes each elementwise op. A new op is an entry in one of these tables."""
+"""Which expression computes each elementwise op.
+
+Those of one line are listed here. Any other is a function that enters itself in its table.
+"""
 
 from __future__ import annotations
 
@@ -9,82 +12,41 @@ from functools import partial
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.types import ElementType, Kind
-from xla_py.kernel import math
 from xla_py.kernel.expr import Expr, compare, primitive, select
+from xla_py.kernel.op_tables import FLOAT, INTEGER
 from xla_py.kernel.scalar import conversion, floats, integers, narrow, storage
 
 Rules = dict[type[Instruction], Callable[..., Expr]]
 
-# Functions of f32 or f64 values. Narrower floats are decoded first, and the result is rounded.
-_FLOAT: Rules = {
+FLOAT |= {
     ops.Add: operator.add,
     ops.Subtract: operator.sub,
     ops.Multiply: operator.mul,
     ops.Fma: partial(primitive, "fma"),
     ops.Divide: operator.truediv,
-    ops.Remainder: floats.remainder,
-    ops.Maximum: floats.maximum,
-    ops.Minimum: floats.minimum,
     ops.Clamp: lambda low, x, high: floats.minimum(floats.maximum(x, low), high),
     ops.Negate: operator.neg,
     ops.Abs: partial(primitive, "fabs"),
-    ops.Sign: floats.sign,
     ops.Floor: partial(primitive, "floor"),
     ops.Ceil: partial(primitive, "ceil"),
     ops.RoundNearestEven: partial(primitive, "roundeven"),
-    ops.RoundNearestAfz: floats.round_half_away,
     ops.Real: lambda x: x,
     ops.Imag: lambda x: x.like(0.0),
     ops.Sqrt: partial(primitive, "sqrt"),
-    ops.Rsqrt: math.rsqrt,
-    ops.Cbrt: math.cbrt,
-    ops.Power: math.power,
-    ops.Exponential: math.exp,
-    ops.ExponentialMinusOne: math.expm1,
-    ops.Logistic: math.logistic,
-    ops.Log: math.log,
-    ops.LogPlusOne: math.log1p,
-    ops.Erf: math.erf,
-    ops.Sine: math.sin,
-    ops.Cosine: math.cos,
-    ops.Tan: math.tan,
-    ops.Asin: math.asin,
-    ops.Acos: math.acos,
-    ops.Atan2: math.atan2,
-    ops.Sinh: math.sinh,
-    ops.Cosh: math.cosh,
-    ops.Tanh: math.tanh,
-    ops.Asinh: math.asinh,
-    ops.Acosh: math.acosh,
-    ops.Atanh: math.atanh,
 }
 # The result of each of these is an operand, but for its sign, so it needs no rounding.
 _EXACT = frozenset({ops.Maximum, ops.Minimum, ops.Clamp, ops.Negate, ops.Abs, ops.Real})
 
-# Functions of the element type and the operands. Sub-byte results are wrapped afterwards.
-_INTEGER: Rules = {
+INTEGER |= {
     ops.Add: lambda _, x, y: x + y,
     ops.Subtract: lambda _, x, y: x - y,
     ops.Multiply: lambda _, x, y: x * y,
-    ops.Mulhi: integers.multiply_high,
-    ops.Divide: integers.divide,
-    ops.Remainder: integers.remainder,
-    ops.Power: integers.power,
-    ops.Maximum: integers.maximum,
-    ops.Minimum: integers.minimum,
     ops.Clamp: lambda t, low, x, high: integers.minimum(t, integers.maximum(t, x, low), high),
     ops.Negate: lambda _, x: -x,
-    ops.Abs: integers.absolute,
-    ops.Sign: integers.sign,
     ops.Not: lambda _, x: ~x,
     ops.And: lambda _, x, y: x & y,
     ops.Or: lambda _, x, y: x | y,
     ops.Xor: lambda _, x, y: x ^ y,
-    ops.Popcnt: integers.population_count,
-    ops.CountLeadingZeros: integers.leading_zeros,
-    ops.ShiftLeft: integers.shift_left,
-    ops.ShiftRightLogical: integers.shift_right_logical,
-    ops.ShiftRightArithmetic: integers.shift_right_arithmetic,
 }
 
 _PRED: Rules = {
@@ -147,11 +109,11 @@ def apply(node: Instruction, args: Sequence[Expr]) -> Expr:
         node.unsupported("a kernel has no complex numbers; run decompose-complex first")
     if rule := _GENERAL.get(op):
         return rule(node, t, *args)
-    if t.kind is Kind.FLOAT and (rule := _FLOAT.get(op)):
+    if t.kind is Kind.FLOAT and (rule := FLOAT.get(op)):
         if t.bits >= 32:
             return rule(*args)
         return narrow.encode(t, rule(*(narrow.decode(t, arg) for arg in args)), op in _EXACT)
-    if t.kind in Kind.INTEGER and (rule := _INTEGER.get(op)):
+    if t.kind in Kind.INTEGER and (rule := INTEGER.get(op)):
         return integers.wrap(t, rule(t, *args))
     if t is ElementType.PRED and (rule := _PRED.get(op)):
         return rule(*args)

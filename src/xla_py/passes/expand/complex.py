@@ -23,49 +23,22 @@ from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.editing import element, laid_out_as, make_tuple
 from xla_py.passes.expand import complex_math as cm
-from xla_py.passes.expand.complex_math import Pair
+from xla_py.passes.expand.complex_math import COMPLEX, Pair
 from xla_py.passes.expand.idioms import unpacked
 from xla_py.passes.expand.splitting import Splitter, Tree
 from xla_py.passes.registry import register
 
 _COMPLEX_TYPES = frozenset({ElementType.C64, ElementType.C128})
 
-_FUNCTIONS: dict[type[Instruction], Callable[..., Pair | Value]] = {
-    ops.Abs: cm.absolute,
-    ops.Acos: cm.acos,
-    ops.Acosh: cm.acosh,
+COMPLEX |= {
     ops.Add: Pair.__add__,
-    ops.Asin: cm.asin,
-    ops.Asinh: cm.asinh,
-    ops.Atan2: cm.atan2,
-    ops.Atanh: cm.atanh,
-    ops.Cbrt: cm.cbrt,
     ops.Clamp: lambda low, z, high: cm.minimum(cm.maximum(z, low), high),
     ops.Complex: Pair,
-    ops.Cosh: cm.cosh,
-    ops.Cosine: cm.cos,
-    ops.Divide: cm.divide,
-    ops.Exponential: cm.exp,
-    ops.ExponentialMinusOne: cm.expm1,
     ops.Imag: lambda z: z.im,
-    ops.Log: cm.log,
-    ops.LogPlusOne: cm.log1p,
-    ops.Logistic: cm.logistic,
-    ops.Maximum: cm.maximum,
-    ops.Minimum: cm.minimum,
     ops.Multiply: Pair.__mul__,
     ops.Negate: Pair.__neg__,
-    ops.Power: cm.power,
     ops.Real: lambda z: z.re,
-    ops.Rsqrt: cm.rsqrt,
-    ops.Select: cm.choose,
-    ops.Sign: cm.sign,
-    ops.Sine: cm.sin,
-    ops.Sinh: cm.sinh,
-    ops.Sqrt: cm.sqrt,
     ops.Subtract: Pair.__sub__,
-    ops.Tan: cm.tan,
-    ops.Tanh: cm.tanh,
 }
 
 _COMPARISONS: dict[str, Callable[[Pair, Pair], Value]] = {
@@ -252,8 +225,8 @@ class _ComplexSplitter(Splitter[_ComplexArray]):
 def _in_parts(node: Instruction, operands: list[Any]) -> Pair | Value:
     """`operands` are pairs where they were complex, and otherwise values."""
     target = node.element_type
-    if type(node) in _FUNCTIONS:
-        return _FUNCTIONS[type(node)](*operands)
+    if type(node) in COMPLEX:
+        return COMPLEX[type(node)](*operands)
     if isinstance(node, ops.Compare):
         return _COMPARISONS[node.direction](*operands)
     if isinstance(node, ops.Convert):

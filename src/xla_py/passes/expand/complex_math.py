@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xla_py.hlo import ops
 from xla_py.hlo.builder import Value, select
+from xla_py.hlo.op_table import OpTable
 from xla_py.hlo.types import ElementType
 
 
@@ -70,6 +72,11 @@ class Pair:
         return self.im.atan2(self.re)
 
 
+COMPLEX: OpTable[Pair | Value] = OpTable()
+"""Each elementwise op, as a function of pairs where its operands are complex."""
+
+
+@COMPLEX.computes(ops.Select)
 def choose(condition: Value, a: Pair, b: Pair) -> Pair:
     return Pair(select(condition, a.re, b.re), select(condition, a.im, b.im))
 
@@ -155,17 +162,20 @@ def _squared_modulus(z: Pair) -> tuple[Value, _Rescaling]:
 # Arithmetic
 
 
+@COMPLEX.computes(ops.Abs)
 def absolute(z: Pair) -> Value:
     square, factor = _squared_modulus(z)
     return square.sqrt() * factor.power(-1)
 
 
+@COMPLEX.computes(ops.Sign)
 def sign(z: Pair) -> Pair:
     square, factor = _squared_modulus(z)
     w, modulus = z.scaled(factor.power(1)), square.sqrt()
     return choose(z.is_zero, _filled(z, 0, 0), Pair(w.re / modulus, w.im / modulus))
 
 
+@COMPLEX.computes(ops.Divide)
 def divide(z: Pair, w: Pair) -> Pair:
     """Smith's algorithm: divides through by the larger part of the divisor."""
     near_overflow = z.larger_part.maximum(w.larger_part) > 2.0 ** (_max_exponent(z.re) - 2)
@@ -191,10 +201,12 @@ def less(z: Pair, w: Pair, or_equal: bool = False) -> Value:
     return (z.re < w.re) | (z.re == w.re) & (z.im <= w.im if or_equal else z.im < w.im)
 
 
+@COMPLEX.computes(ops.Maximum)
 def maximum(z: Pair, w: Pair) -> Pair:
     return choose(less(w, z, or_equal=True) | _is_nan(z.re) | _is_nan(z.im), z, w)
 
 
+@COMPLEX.computes(ops.Minimum)
 def minimum(z: Pair, w: Pair) -> Pair:
     return choose(less(z, w, or_equal=True) | _is_nan(z.re) | _is_nan(z.im), z, w)
 
@@ -202,6 +214,7 @@ def minimum(z: Pair, w: Pair) -> Pair:
 # Roots
 
 
+@COMPLEX.computes(ops.Sqrt)
 def sqrt(z: Pair) -> Pair:
     return _sqrt(z, *_squared_modulus(z))
 
@@ -214,6 +227,7 @@ def _sqrt(z: Pair, square: Value, factor: _Rescaling) -> Pair:
     return Pair(root.re, _copysign(root.im, z.im))
 
 
+@COMPLEX.computes(ops.Rsqrt)
 def rsqrt(z: Pair) -> Pair:
     """conj(sqrt(z)) / |z|."""
     square, factor = _squared_modulus(z)
@@ -225,6 +239,7 @@ def rsqrt(z: Pair) -> Pair:
     return choose(z.is_zero, _filled(z, math.inf, math.nan), result)
 
 
+@COMPLEX.computes(ops.Cbrt)
 def cbrt(z: Pair) -> Pair:
     """The principal root."""
     square, factor = _squared_modulus(z)
@@ -245,10 +260,12 @@ def _log_modulus(z: Pair, excess: Value | None = None) -> Value:
     return select(abs(excess) < 0.5, excess.log1p() * 0.5, general)
 
 
+@COMPLEX.computes(ops.Log)
 def log(z: Pair) -> Pair:
     return Pair(_log_modulus(z, _plus_squared_modulus(z.re.full_like(-1), z)), z.angle)
 
 
+@COMPLEX.computes(ops.LogPlusOne)
 def log1p(z: Pair) -> Pair:
     w = Pair(1 + z.re, z.im)
     return Pair(_log_modulus(w, _plus_squared_modulus(2 * z.re, z)), w.angle)
@@ -270,6 +287,7 @@ def _unless_infinite(x: Value, value: Value) -> Value:
     return select((x == math.inf) & _is_nan(value), x, value)
 
 
+@COMPLEX.computes(ops.Exponential)
 def exp(z: Pair) -> Pair:
     large = z.re > _exp_limit(z.re)
     size = select(large, z.re * 0.5, z.re).exp()
@@ -280,12 +298,14 @@ def exp(z: Pair) -> Pair:
     return Pair(re, select(z.im == 0, z.im, _times_wave(size, z.im.sin(), rest)))
 
 
+@COMPLEX.computes(ops.ExponentialMinusOne)
 def expm1(z: Pair) -> Pair:
     whole, half_sine = exp(z), (z.im * 0.5).sin()
     near_zero = z.re.expm1() * z.im.cos() - 2 * half_sine * half_sine
     return Pair(select(abs(z.re) < 1, near_zero, whole.re - 1), whole.im)
 
 
+@COMPLEX.computes(ops.Logistic)
 def logistic(z: Pair) -> Pair:
     """1 / (1 + exp(-z)), or exp(z) / (1 + exp(z)): whichever exponential is small."""
     negative = z.re < 0
@@ -296,6 +316,7 @@ def logistic(z: Pair) -> Pair:
     return divide(choose(negative, small, _filled(z, 1, 0)), divisor)
 
 
+@COMPLEX.computes(ops.Power)
 def power(z: Pair, w: Pair) -> Pair:
     # The exponential magnifies the logarithm's rounding error, so work as widely as we can.
     base, exponent = z.astype(ElementType.F64), w.astype(ElementType.F64)
@@ -322,18 +343,21 @@ def _cosh_sinh(x: Value) -> tuple[Value, Value, Value]:
     )
 
 
+@COMPLEX.computes(ops.Cosh)
 def cosh(z: Pair) -> Pair:
     even, odd, rest = _cosh_sinh(z.re)
     re = _unless_infinite(abs(z.re), _times_wave(even, z.im.cos(), rest))
     return Pair(re, _times_wave(odd, z.im.sin(), rest))
 
 
+@COMPLEX.computes(ops.Sinh)
 def sinh(z: Pair) -> Pair:
     even, odd, rest = _cosh_sinh(z.re)
     re = _unless_infinite(abs(z.re), _times_wave(odd, z.im.cos(), rest))
     return Pair(re, select(z.im == 0, z.im, _times_wave(even, z.im.sin(), rest)))
 
 
+@COMPLEX.computes(ops.Tanh)
 def tanh(z: Pair) -> Pair:
     """(sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y), whose divisor cannot cancel."""
     x, y = z.re, z.im
@@ -346,18 +370,22 @@ def tanh(z: Pair) -> Pair:
     return Pair(select(x == 0, x, result.re), select(y == 0, y, result.im))
 
 
+@COMPLEX.computes(ops.Sine)
 def sin(z: Pair) -> Pair:
     return sinh(z.swapped).swapped
 
 
+@COMPLEX.computes(ops.Cosine)
 def cos(z: Pair) -> Pair:
     return cosh(Pair(-z.im, z.re))
 
 
+@COMPLEX.computes(ops.Tan)
 def tan(z: Pair) -> Pair:
     return tanh(z.swapped).swapped
 
 
+@COMPLEX.computes(ops.Atan2)
 def atan2(y: Pair, x: Pair) -> Pair:
     """-i log((x + iy) / sqrt(x^2 + y^2))."""
     factor = _Rescaling(x.larger_part.maximum(y.larger_part)).power(1)
@@ -378,27 +406,32 @@ def _arc_parts(z: Pair) -> tuple[Pair, Pair, Value, Value]:
     return below, above, huge, _copysign(select(huge, _log_modulus(z) + math.log(2), height), z.im)
 
 
+@COMPLEX.computes(ops.Asin)
 def asin(z: Pair) -> Pair:
     below, above, huge, height = _arc_parts(z)
     run = select(huge, abs(z.im), below.re * above.re - below.im * above.im)
     return Pair(select(z.re == 0, z.re, z.re.atan2(run)), height)
 
 
+@COMPLEX.computes(ops.Acos)
 def acos(z: Pair) -> Pair:
     below, above, huge, height = _arc_parts(z)
     angle = select(huge, abs(z.im), below.re).atan2(select(huge, z.re, above.re))
     return Pair(select(z.re == 0, math.pi / 2, select(huge, angle, 2 * angle)), -height)
 
 
+@COMPLEX.computes(ops.Asinh)
 def asinh(z: Pair) -> Pair:
     return asin(z.swapped).swapped
 
 
+@COMPLEX.computes(ops.Acosh)
 def acosh(z: Pair) -> Pair:
     w = acos(z)
     return Pair(abs(w.im), _copysign(w.re, z.im))
 
 
+@COMPLEX.computes(ops.Atanh)
 def atanh(z: Pair) -> Pair:
     x, y = abs(z.re), z.im
     limit, gap = _safe_to_square(x), 1 - x
