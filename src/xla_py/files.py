@@ -1,4 +1,4 @@
-"""Writes files that appear whole or not at all."""
+"""Reads the paths that users give, and writes files that appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,11 @@ from xla_py.errors import ArgumentError
 
 _LONGEST_STEM = 200
 """Bytes of a name that its draft repeats, so that the draft's name is not too long."""
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """No shell expands the `~` of `--output=~/x`, of a quoted variable, or of a Python string."""
+    return Path(os.path.expanduser(path))  # Unlike `Path.expanduser`, it lets `~draft.hlo` be.
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from xla_py import jax
 from xla_py.errors import ArgumentError, ParseError
+from xla_py.files import user_path
 from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_hlo, parse_shape
 from xla_py.hlo.shape import Shape
@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str], shapes: Sequence[Shape | str] | None = No
     argument's shape, such as `"f32[8,4]"`.
     """
     try:
-        contents = Path(path).read_bytes()
+        contents = user_path(path).read_bytes()
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     return load_bytes(contents, os.fspath(path), shapes)

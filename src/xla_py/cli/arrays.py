@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import click
 import numpy as np
 
+from xla_py.cli.files import RAW_BYTES
+from xla_py.cli.matching import Slot, in_order, slots_of
 from xla_py.cli.numpy_files import Stored, stored_arrays
 from xla_py.errors import ArgumentError
 from xla_py.files import replacing
@@ -16,30 +19,20 @@ from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
 
+_BYTE = np.dtype("V1")
 _RANDOM_INTEGER_LIMIT = 8
 """Random integers are small, since many serve as indices and trip counts."""
-
-
-class _Slot(NamedTuple):
-    """One array of the arguments: a parameter, or a leaf of a tuple parameter."""
-
-    name: str
-    shape: Shape
 
 
 def arguments(module: Module, files: Sequence[Path], seed: int) -> list[Any]:
     """One value for each parameter, from `files` if there are any."""
     parameters = module.entry.parameters
-    slots = [
-        _Slot(".".join([parameter.name, *map(str, path)]), leaf)
-        for parameter in parameters
-        for path, leaf in parameter.shape.leaves()
-        if leaf.is_array
-    ]
+    slots = slots_of(parameters, [parameter.shape for parameter in parameters])
     if files:
         with ExitStack() as archives:
             found = [entry for path in files for entry in stored_arrays(path, archives)]
-            arrays = list(map(_read, _in_order(found, slots), slots))
+            _check_count(found, slots)
+            arrays = list(map(_read, in_order(found, slots), slots))
     else:
         generator = np.random.default_rng(seed)
         arrays = [_random(slot.shape, generator) for slot in slots]
@@ -48,7 +41,7 @@ def arguments(module: Module, files: Sequence[Path], seed: int) -> list[Any]:
 
 
 def save(path: Path, arrays: dict[str, Array]) -> None:
-    stored: dict[str, Any] = {name: _storable(array) for name, array in arrays.items()}
+    stored: dict[str, Any] = {name: x.view(_stored_type(x.dtype)) for name, x in arrays.items()}
     if path.suffix == ".npy" and len(stored) != 1:
         message = f"{path} can hold one array, but the result has {len(stored)}"
         raise ArgumentError(message, help="write to a .npz file")
@@ -59,9 +52,14 @@ def save(path: Path, arrays: dict[str, Array]) -> None:
             np.savez(stream, **stored)
 
 
-def _storable(array: Array) -> Array:
-    """NumPy's format has no names for bf16 and the other small types, so they go as raw bytes."""
-    return array if array.dtype.isbuiltin != 2 else array.view(f"V{array.itemsize}")
+def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's format has no names for the types of `ml_dtypes`, so they go as raw bytes.
+
+    Only bf16 has two. The many that have one are told apart by the name of a record's field.
+    """
+    if dtype.isbuiltin != 2:
+        return dtype
+    return np.dtype([(dtype.name, _BYTE)] if dtype.itemsize == 1 else f"V{dtype.itemsize}")
 
 
 def _nest(shape: Shape, arrays: Iterator[Array]) -> Any:
@@ -84,41 +82,47 @@ def _random(shape: Shape, generator: np.random.Generator) -> Array:
     return np.asarray(normal).astype(element_type.dtype)
 
 
-def _in_order(found: list[Stored], slots: list[_Slot]) -> list[Stored]:
+def _check_count(found: Sequence[Stored], slots: Sequence[Slot]) -> None:
     if len(found) != len(slots):
-        listing = ", ".join(f"{name}: {shape}" for name, shape in slots[:8])
+        listing = ", ".join(f"{slot.name}: {slot.shape}" for slot in slots[:8])
         raise ArgumentError(
             f"the module takes {len(slots)} array{'s' * (len(slots) != 1)}, "
             f"but the files hold {len(found)}",
             help=f"it takes ({listing}{', ...' * (len(slots) > 8)})",
         )
-    by_name = {entry.key: entry for entry in found}
-    if by_name.keys() == {slot.name for slot in slots} and len(by_name) == len(found):
-        found = [by_name[slot.name] for slot in slots]
-    names = {slot.name for slot in slots}
-    for entry, slot in zip(found, slots, strict=True):
-        if entry.key in names and entry.key != slot.name:
-            raise ArgumentError(
-                f"{entry.origin} is named after one parameter, but is in the place of {slot.name}",
-                help="name every array after its parameter, or store them in the parameters' order",
-            )
-    return found
 
 
-def _read(entry: Stored, slot: _Slot) -> Array:
-    shape, wanted = slot.shape, slot.shape.element_type.dtype
-    raw = np.dtype(f"V{wanted.itemsize}") if wanted.isbuiltin == 2 else wanted
+def _read(entry: Stored, slot: Slot) -> Array:
+    shape, element_type = slot.shape, slot.shape.element_type
+    wanted = element_type.dtype
 
     def check(dtype: np.dtype[Any], dims: tuple[int, ...]) -> None:
         dims_fit = len(dims) == shape.rank and all(
             size == bound or (d in shape.dynamic and 0 <= size < bound)
             for d, (size, bound) in enumerate(zip(dims, shape.dims, strict=True))
         )
-        if dtype.newbyteorder("=") != raw or not dims_fit:
+        is_nameless = dtype == _BYTE and _stored_type(wanted).names
+        if not (dims_fit and (is_nameless or dtype.newbyteorder("=") == _stored_type(wanted))):
+            name = dtype.names[0] if dtype.names and dtype.itemsize == 1 else dtype.name
             raise ArgumentError(
                 f"the parameter {slot.name} is {shape.without_layouts()}, "
-                f"but {entry.origin} holds {dtype.name}{list(dims)}",
+                f"but {entry.origin} holds {name}{list(dims)}",
                 help=f"save it as {wanted.name}, with .astype(...)" if dims_fit else "",
             )
+        if is_nameless and not click.get_current_context().meta.get(RAW_BYTES):
+            raise ArgumentError(
+                f"the parameter {slot.name} is {shape.without_layouts()}, but {entry.origin} holds "
+                "bytes of no named type: NumPy saves int4, the f8 types and their like all alike",
+                help=f"if they are {wanted.name}, give --raw-bytes, "
+                "or save x.view([(x.dtype.name, 'V1')]), which keeps the name",
+            )
 
-    return entry.read(check).astype(raw, copy=False).view(wanted)
+    array = entry.read(check)
+    if wanted.isbuiltin != 2:
+        return array.astype(wanted, copy=False)
+    if element_type.bits < 8 and (array.view(np.uint8) >> element_type.bits).any():
+        raise ArgumentError(
+            f"the parameter {slot.name} is {shape.without_layouts()}, "
+            f"but {entry.origin} holds values of more than {element_type.bits} bits"
+        )
+    return array.view(wanted)

@@ -14,6 +14,7 @@ import click
 
 from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
+from xla_py.cli.paths import UserPath
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json
 from xla_py.errors import ArgumentError, XlaError
@@ -62,7 +63,7 @@ class _CannotCheck(click.ClickException):
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=UserPath(path_type=Path),
     help="A new folder for reproducers.  [default: FILE's name with .repro, here]",
 )
 @options.seed

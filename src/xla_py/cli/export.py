@@ -8,6 +8,7 @@ import click
 
 from xla_py.cli import options
 from xla_py.cli.files import read_module
+from xla_py.cli.paths import UserPath
 from xla_py.cli.progress import progress
 
 
@@ -16,7 +17,7 @@ from xla_py.cli.progress import progress
 @click.option(
     "-o",
     "--output",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=UserPath(file_okay=False, path_type=Path),
     required=True,
     help="The folder to write into.",
 )

@@ -9,8 +9,8 @@ import click
 from xla_py.hlo.module import Module
 from xla_py.loading import load, load_bytes
 
-SHAPES = "xla_py.shapes"
-"""Where `--shape` leaves its values in Click's context."""
+SHAPES, RAW_BYTES = "xla_py.shapes", "xla_py.raw_bytes"
+"""Where options leave their values in Click's context."""
 
 
 def read_module(file: str) -> Module:

@@ -23,9 +23,12 @@ from xla_py.loading import kind_of_file
 
 # What a damaged header or archive raises; a RuntimeError is a password or an unknown compression.
 _DAMAGE = (
-    *(OSError, EOFError, ValueError, TypeError, SyntaxError, tokenize.TokenError),
+    *(OSError, EOFError, ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
     *(zipfile.BadZipFile, RuntimeError, zlib.error, lzma.LZMAError),
 )
+
+_LONGEST_HEADER = 10_000
+"""As in NumPy."""
 
 
 class Stored(NamedTuple):
@@ -34,6 +37,8 @@ class Stored(NamedTuple):
     origin: str
     key: str
     """Its name in a .npz file."""
+    file: object
+    """Equal for the arrays of one archive."""
     open: Callable[[], IO[bytes]]
 
     def read(self, check: Callable[[np.dtype[Any], tuple[int, ...]], None]) -> Array:
@@ -62,13 +67,15 @@ def stored_arrays(path: Path, archives: ExitStack) -> list[Stored]:
             start = stream.read(64)
         if not start.startswith(b"PK"):
             _check_magic(start)
-            return [Stored(str(path), "", opener)]
+            return [Stored(str(path), "", opener, opener)]
         try:
             archive = zipfile.ZipFile(archives.enter_context(opener()))
         except zipfile.BadZipFile:
             raise ValueError("it is an archive that is cut short or damaged") from None
     keys = {member: member.filename.removesuffix(".npy") for member in archive.infolist()}
-    return [Stored(f"{path}[{key}]", key, partial(archive.open, m)) for m, key in keys.items()]
+    return [
+        Stored(f"{path}[{key}]", key, archive, partial(archive.open, m)) for m, key in keys.items()
+    ]
 
 
 def _check_magic(start: bytes) -> None:
@@ -84,7 +91,13 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     _check_magic(start)
     is_first_version = npy.read_magic(io.BytesIO(start)) == (1, 0)
     read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    dims, is_fortran, dtype = read(stream)
+    width = 2 if is_first_version else 4
+    length = int.from_bytes(stream.read(width), "little")
+    text = stream.read(min(length, _LONGEST_HEADER))
+    # NumPy writes f8e5m2 as a float of one byte, which it then cannot read.
+    named = text.replace(b"'<f1'", b"[('float8_e5m2', 'V1')]", 1)
+    length += len(named) - len(text)
+    dims, is_fortran, dtype = read(io.BytesIO(length.to_bytes(width, "little") + named))
     if dtype.hasobject:
         raise ValueError("it holds Python objects, which are never unpickled")
     return dims, is_fortran, dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import runpy
 import sys
@@ -12,15 +13,16 @@ from typing import Any, TypeVar
 import click
 
 import xla_py
-from xla_py.cli.files import SHAPES
+from xla_py.cli.files import RAW_BYTES, SHAPES
+from xla_py.cli.paths import InputPath, UserPath, add_input, refuse_to_lose
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 LIBRARIES, PLUGINS = "xla_py.libraries", "xla_py.plugins"
 """Where `--library` and `--plugin` leave their paths in Click's context."""
 
-EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-MODULE_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+EXISTING_FILE = InputPath(exists=True, dir_okay=False, path_type=Path)
+MODULE_FILE = InputPath(exists=True, dir_okay=False, allow_dash=True)
 
 
 def _load_libraries(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
@@ -30,7 +32,7 @@ def _load_libraries(context: click.Context, _: click.Parameter, paths: tuple[Pat
 
 
 def _run_plugins(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
-    context.meta[PLUGINS] = paths
+    context.meta[PLUGINS], imported = paths, set(sys.modules)
     for path in paths:
         sys.path.append(str(path.resolve().parent))  # Like a script, it may import its neighbours.
         try:
@@ -40,14 +42,22 @@ def _run_plugins(context: click.Context, _: click.Parameter, paths: tuple[Path, 
 
             lines = f"{path}: {type(error).__name__}: {error}", users_line(error)
             raise click.BadParameter("\n".join(filter(None, lines))) from error
+    for name in sys.modules.keys() - imported:
+        if source := getattr(sys.modules[name], "__file__", None):
+            add_input(context, source)
 
 
 def _split_names(_: click.Context, __: click.Parameter, groups: tuple[str, ...]) -> list[str]:
     return [name.strip() for group in groups for name in group.split(",") if name.strip()]
 
 
-def _keep_shapes(context: click.Context, _: click.Parameter, shapes: tuple[str, ...]) -> None:
-    context.meta[SHAPES] = shapes
+def _kept(key: str, *names: str, **details: Any) -> Callable[[Command], Command]:
+    """An option for the code that reads files, which finds it in Click's context under `key`."""
+
+    def keep(context: click.Context, _: click.Parameter, value: Any) -> None:
+        context.meta[key] = value
+
+    return click.option(*names, expose_value=False, callback=keep, **details)
 
 
 def _check_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
@@ -57,7 +67,6 @@ def _check_folder(_: click.Context, __: click.Parameter, path: Path | None) -> P
     return path
 
 
-argument_files = click.argument("files", metavar="[ARG.npy]...", nargs=-1, type=EXISTING_FILE)
 backend = click.option("--backend", default="cpu", help="cpu, or interpreter for the reference.")
 pipeline_backend = click.option(
     "--backend", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Whose pipeline to run."
@@ -82,13 +91,20 @@ plugin = click.option(
     callback=_run_plugins,
     help="A Python file that registers passes or custom calls. May be repeated.",
 )
-shapes = click.option(
+shapes = _kept(
+    SHAPES,
     "--shape",
     multiple=True,
-    expose_value=False,
-    callback=_keep_shapes,
     help="For a jax.export artifact with symbolic sizes: once per argument, such as f32[8,4].",
 )
+
+
+def argument_files(command: Command) -> Command:
+    files = click.argument("files", metavar="[ARG.npy]...", nargs=-1, type=EXISTING_FILE)
+    description = (
+        "Take an array of nameless bytes, such as int4 or f8, to be of its parameter's type."
+    )
+    return files(_kept(RAW_BYTES, "--raw-bytes", is_flag=True, help=description)(command))
 
 
 def passes(description: str) -> Callable[[Command], Command]:
@@ -108,6 +124,17 @@ def pipeline(names: Sequence[str], backend: str) -> list[xla_py.passes.Pass]:
     return [*map(xla_py.passes.lookup, names), *own]
 
 
-def output(description: str) -> Callable[[Command], Command]:
-    path = click.Path(dir_okay=False, writable=True, path_type=Path)
-    return click.option("-o", "--output", type=path, callback=_check_folder, help=description)
+def output(description: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    path = UserPath(dir_okay=False, writable=True, path_type=Path)
+    option = click.option("-o", "--output", type=path, callback=_check_folder, help=description)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def guarded(**given: Any) -> None:  # Only now are all the inputs known.
+            if given["output"]:
+                refuse_to_lose(given["output"])
+            command(**given)
+
+        return option(guarded)
+
+    return decorate

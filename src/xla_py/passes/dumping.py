@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from xla_py.errors import ArgumentError
-from xla_py.files import replacing
+from xla_py.files import replacing, user_path
 
 _MAX_NAME_LENGTH = 100
 
@@ -23,7 +23,7 @@ class Dump:
     def __init__(self, module_name: str) -> None:
         root = os.environ.get("XLA_PY_DUMP_TO")
         try:
-            self._folder = _new_folder(Path(root), _file_name(module_name)) if root else None
+            self._folder = _new_folder(user_path(root), _file_name(module_name)) if root else None
         except OSError as error:
             message = f"cannot dump to XLA_PY_DUMP_TO={root}: {error.strerror}"
             raise ArgumentError(message) from error

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_py.files import user_path
 from xla_py.runtime import _cuda, relayout
 from xla_py.runtime.specs import Array
 
@@ -35,7 +36,7 @@ def library_paths() -> dict[str, str]:
         roots = wheels.submodule_search_locations or ()
         folders += [Path(root, wheel, "lib") for root in roots for wheel in ("cu13", "cudnn")]
     if chosen := os.environ.get("XLA_PY_CUDA_LIBRARY_DIR"):
-        folders.insert(0, Path(chosen).absolute())
+        folders.insert(0, user_path(chosen).absolute())
     found = (folder / file for folder in reversed(folders) for file in _FILES)
     paths = {path.name: str(path) for path in found if path.exists()}
     _cuda.set_library_paths(paths)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xla_py.errors import ArgumentError
+from xla_py.files import user_path
 from xla_py.runtime import _host
 
 _PLATFORMS = {"cpu": "cpu", "host": "cpu", "interpreter": "cpu", "cuda": "cuda", "gpu": "cuda"}
@@ -103,7 +104,7 @@ def _pointer(value: Any, role: str) -> int:
 def load_library(path: str | os.PathLike[str]) -> list[str]:
     """Loads a shared library, and registers the targets that it declares. Returns their names."""
     try:
-        declared = _host.load_library(os.fsencode(os.path.abspath(path)))
+        declared = _host.load_library(os.fsencode(user_path(path).absolute()))
     except RuntimeError as error:
         raise ArgumentError(f"cannot load a library: {error}") from None
     if not declared:

@@ -16,8 +16,10 @@ from xla_py.client.export import packages
 from xla_py.client.export.description import Imports, describe
 from xla_py.client.export.header import header
 from xla_py.client.export.interface import Interface, escaped, library_name
+from xla_py.client.export.publishing import publish
 from xla_py.client.export.toolchain import SYSTEM_LIBRARIES, Toolchain
 from xla_py.errors import ArgumentError, UnsupportedError
+from xla_py.files import user_path
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
@@ -49,7 +51,7 @@ def export_module(
     cc: str | None = None,
 ) -> Exported:
     """As `xla_py.export`."""
-    folder = Path(folder)
+    folder = user_path(folder)
     name = library_name(name, folder.resolve().name)
     arch = arch or host_architecture()
     target = Target.named(cpu or ("x86-64-v3" if arch == "x86_64" else "generic"), arch)
@@ -91,7 +93,7 @@ def export_module(
                 (draft / file).parent.mkdir(exist_ok=True)
                 (draft / file).write_text(text)
             files = sorted(path.relative_to(draft) for path in draft.rglob("*.*"))
-            _publish(draft, files, destination)
+            publish(draft, files, destination, name)
     except OSError as error:
         raise ArgumentError(f"cannot export to {folder}: {error}") from error
     return Exported(name, folder, tuple(folder / f for f in files), libraries, imports.targets)
@@ -103,13 +105,3 @@ def linking_advice(name: str, libraries: tuple[str, ...], targets: tuple[str, ..
         lines.append(f"and with code that registers these targets through {_TARGETS_HEADER}:")
         lines += (f"  {escaped(target)}" for target in targets)
     return lines
-
-
-def _publish(draft: Path, files: list[Path], folder: Path) -> None:
-    """A new folder appears whole. In one that exists, other files stay as they are."""
-    if not folder.is_dir():
-        draft.rename(folder)
-        return
-    for file in files:
-        (folder / file).parent.mkdir(exist_ok=True)
-        (draft / file).replace(folder / file)

@@ -31,7 +31,7 @@ class Toolchain:
         self._is_native = architecture == host_architecture()
         self._prefix = "" if self._is_native else f"{architecture}-linux-gnu-"
         default = os.environ.get("CC", "cc") if self._is_native else f"{self._prefix}gcc"
-        self._cc = shlex.split(cc or default)
+        self._cc = list(map(os.path.expanduser, shlex.split(cc or default)))
 
     def runtime(self, kind: str, work: Path) -> Path:
         """The one built with the package; or else one compiled now, in the cache or in `work`."""
