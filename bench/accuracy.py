@@ -13,6 +13,7 @@ import argparse
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import mpmath as mp
@@ -20,6 +21,7 @@ import numpy as np
 from scipy import special
 
 import xla_py
+from xla_py.hlo.reference import arithmetic
 from xla_py.hlo.types import Array, ElementType
 
 BOUNDS = {ElementType.F32: 2.0, ElementType.F64: 4.0}
@@ -33,13 +35,17 @@ class Function(NamedTuple):
     numpy: Callable[..., Any]
     mpmath: Callable[..., Any]
     arity: int = 1
+    is_reflected: bool = False
+    """Whether in f64, for a negative argument, an ulp is taken to be at least that of 1."""
 
 
 FUNCTIONS = {
     "exponential": Function("exp", np.exp, mp.exp),
     "exponential-minus-one": Function("expm1", np.expm1, mp.expm1),
+    "exp2": Function("exp2", np.exp2, lambda x: 2**x),
     "log": Function("log", np.log, mp.log),
     "log-plus-one": Function("log1p", np.log1p, mp.log1p),
+    "log2": Function("log2", np.log2, lambda x: mp.log(x, 2)),
     "logistic": Function("logistic", special.expit, mp.sigmoid),
     "tanh": Function("tanh", np.tanh, mp.tanh),
     "erf": Function("erf", special.erf, mp.erf),
@@ -57,6 +63,8 @@ FUNCTIONS = {
     "asinh": Function("asinh", np.arcsinh, mp.asinh),
     "acosh": Function("acosh", np.arccosh, mp.acosh),
     "atanh": Function("atanh", np.arctanh, mp.atanh),
+    "lgamma": Function("lgamma", arithmetic.lgamma, lambda x: mp.loggamma(x).real, 1, True),
+    "digamma": Function("digamma", special.digamma, mp.digamma, 1, True),
 }
 
 
@@ -113,11 +121,14 @@ def last_place(x: Array, info: Any) -> Array:
     return np.asarray(np.ldexp(1.0, exponent - 1 - info.nmant))
 
 
-def errors(actual: Array, nearest: Array, offsets: Array) -> Array:
+def errors(function: Function, x: Array, actual: Array, nearest: Array, offsets: Array) -> Array:
     """In ulp; infinite where a NaN or an infinity is missing or unwanted."""
-    steps = (actual.astype(np.float64) - nearest) / last_place(nearest, np.finfo(actual.dtype))
+    info = np.finfo(actual.dtype)
+    ulp = last_place(nearest, info)
     is_right = (actual == nearest) | (np.isnan(actual) & np.isnan(nearest))
-    distance = np.abs(steps - offsets)
+    distance = np.abs((actual.astype(np.float64) - nearest) / ulp - offsets)
+    if function.is_reflected and actual.dtype == np.float64:
+        distance *= np.where(x < 0, np.minimum(ulp / info.eps, 1), 1)
     return np.where(np.isfinite(distance), distance, np.where(is_right, 0, np.inf))
 
 
@@ -132,7 +143,7 @@ def xla_function(name: str) -> Callable[..., Any]:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    return jax.jit(getattr(jax.lax, FUNCTIONS[name].jax_name))
+    return jax.jit(getattr(jax.numpy if name == "log2" else jax.lax, FUNCTIONS[name].jax_name))
 
 
 def is_far_from_subnormal(arrays: list[Array]) -> Array:
@@ -150,9 +161,10 @@ def worst_errors(
         for operands in batches(name, t, count, exhaustive):
             ours = ours or compile_function(name, t, len(operands[0]))
             nearest, offsets = reference(FUNCTIONS[name], operands)
-            worst[0] = max(worst[0], errors(ours(*operands), nearest, offsets).max())
+            judge = partial(errors, FUNCTIONS[name], operands[0], nearest=nearest, offsets=offsets)
+            worst[0] = max(worst[0], judge(ours(*operands)).max())
             if theirs:
-                found = errors(np.asarray(theirs(*operands)), nearest, offsets)
+                found = judge(np.asarray(theirs(*operands)))
                 judged = is_far_from_subnormal([nearest, *operands])
                 worst[1] = max(worst[1], found.max(initial=0, where=judged))
     return worst

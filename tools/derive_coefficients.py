@@ -34,13 +34,14 @@ class Fit(NamedTuple):
     weight: Function
 
 
-def odd_tail(name: str, f: Function, terms: int, limit: Real) -> Fit:
+def odd_tail(name: str, f: Function, terms: int, limit: Real, formula: str = "") -> Fit:
     """For the least relative error of an odd function that starts as x."""
 
     def target(z: Real) -> Real:
         return (f(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
-    meaning = f"{name.lower()}(x) = x + x^3 P(x^2) for |x| <= {mp.nstr(limit, 4)}"
+    formula = formula or f"{name.lower()}(x)"
+    meaning = f"{formula} = x + x^3 P(x^2) for |x| <= {mp.nstr(limit, 4)}"
     return Fit(name, meaning, terms, 0, limit**2, target, lambda z: z / (1 + z * target(z)))
 
 
@@ -84,6 +85,24 @@ def fits(precision: str) -> list[Fit]:
             lambda x: x**2 / abs(mp.log1p(x)),
         ),
         Fit(
+            "EXP2",
+            "2^x = 1 + x P(x) for |x| <= 1/2",
+            pick(6, 11),
+            -0.5,
+            0.5,
+            lambda x: (2**x - 1) / x,
+            lambda x: -2 * x if x < 0 else x,
+        ),
+        Fit(
+            "LOG2",
+            "log2(1 + x) = x / log(2) + x^2 P(x) for -1/4 <= x <= 1/2",
+            pick(9, 20),
+            -0.25,
+            0.5,
+            lambda x: (mp.log1p(x) - x) / x**2 / mp.log(2),
+            lambda x: x**2 / abs(mp.log(1 + x, 2)),
+        ),
+        Fit(
             "LOG_RATIO",
             "log((2 + x) / (2 - x)) = x + x^3 / 12 + x^5 P(x^2) for |x| <= 0.3432",
             pick(3, 7),
@@ -124,7 +143,86 @@ def fits(precision: str) -> list[Fit]:
             # The floor keeps P near its target where erfc is far below the last place.
             lambda x: 4 * mp.erfc(1 + x) ** 0.75 + pick(2e-5, 2e-11),
         ),
+        *gamma_fits(pick),
     ]
+
+
+def gamma_fits(pick: Callable[[float, float], Any]) -> list[Fit]:
+    """These run in f64 for both types. Those for f32 are only shorter."""
+    zero = digamma_zero()
+
+    def lgamma_factor(x: Real) -> Real:
+        return mp.loggamma(2 + x) / (x * (1 + x))
+
+    def stirling_tail(z: Real) -> Real:
+        x = 1 / mp.sqrt(z)
+        return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
+
+    def digamma_factor(x: Real) -> Real:
+        return mp.digamma(2 + x) / (2 + x - zero)
+
+    def digamma_tail(z: Real) -> Real:
+        x = 1 / mp.sqrt(z)
+        return (mp.digamma(x) - mp.log(x) + 1 / (2 * x)) / z
+
+    return [
+        Fit(
+            "LGAMMA",
+            "lgamma(2 + x) = x (1 + x) P(x) for -3/4 <= x <= 1/4",
+            pick(9, 19),
+            -0.75,
+            0.25,
+            lgamma_factor,
+            lambda x: 1 / lgamma_factor(x),
+        ),
+        Fit(
+            "STIRLING",
+            "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x for x >= 33/4",
+            pick(2, 6),
+            0,
+            1 / mp.mpf(8.25) ** 2,
+            stirling_tail,
+            mp.sqrt,
+        ),
+        Fit(
+            "DIGAMMA",
+            "digamma(2 + x) = (2 + x - DIGAMMA_ZERO) P(x) for |x| <= 1",
+            pick(14, 29),
+            -1,
+            1,
+            digamma_factor,
+            lambda x: 1 / digamma_factor(x),
+        ),
+        Fit(
+            "DIGAMMA_TAIL",
+            "digamma(x) = log(x) - 1 / (2 x) + P(1 / x^2) / x^2 for x >= 3",
+            pick(4, 12),
+            0,
+            mp.mpf(1) / 9,
+            digamma_tail,
+            lambda z: z,
+        ),
+    ]
+
+
+def reflection_fits() -> list[Fit]:
+    """For negative arguments, where terms cancel, so that f32 needs every bit of f64 too."""
+    return [
+        odd_tail("SINPI", lambda x: mp.sinpi(x) / mp.pi, 8, mp.mpf(0.5), "sin(pi x) / pi"),
+        Fit(
+            "COTPI",
+            "pi cot(pi x) = 1 / x + x P(x^2) for |x| <= 1/2",
+            15,
+            0,
+            0.25,
+            lambda z: mp.pi * mp.cot(mp.pi * mp.sqrt(z)) / mp.sqrt(z) - 1 / z,
+            mp.sqrt,
+        ),
+    ]
+
+
+def digamma_zero() -> Real:
+    return mp.findroot(mp.digamma, 1.46)
 
 
 def solve(rows: list[list[Real]], right: list[Real]) -> list[Real]:
@@ -199,17 +297,22 @@ def module_lines() -> Iterator[str]:
     yield '"""Written by tools/derive_coefficients.py; do not edit. Constant terms come first."""'
     yield "\nfrom xla_py.kernel.expr import Type\n"
     yield "Numbers = dict[Type, tuple[float, ...]]"
-    for variants in zip(*map(fits, PRECISIONS), strict=True):
-        yield f"\n{variants[0].name}: Numbers = {{"
-        for (precision, bits), fit in zip(PRECISIONS.items(), variants, strict=True):
-            coefficients, error = derive(fit, bits)
+    both = zip(*map(fits, PRECISIONS), strict=True)
+    tables = [dict(zip(PRECISIONS, variants, strict=True)) for variants in both]
+    for table in tables + [{"F64": fit} for fit in reflection_fits()]:
+        yield f"\n{table['F64'].name}: Numbers = {{"
+        for precision, fit in table.items():
+            coefficients, error = derive(fit, PRECISIONS[precision])
             yield f"    # {fit.meaning}"
             yield from entry(precision, coefficients, f"  # Error 2^{float(mp.log(error, 2)):.1f}")
         yield "}"
     yield "\n# Each of these is the sum of its parts."
     for name, value, count in (
         ("LN2", mp.log(2), 2),
+        ("LOG2_E", 1 / mp.log(2), 2),
         ("PI", mp.pi, 3),
+        ("DIGAMMA_ZERO", digamma_zero(), 2),
+        ("STIRLING_OFFSET", (mp.log(2 * mp.pi) - 1) / 2, 2),
         ("TWELFTH", mp.mpf(1) / 12, 2),
     ):
         yield f"{name}: Numbers = {{"

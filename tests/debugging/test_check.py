@@ -97,7 +97,7 @@ def test_a_wrong_pass_in_the_pipeline_is_named_with_the_first_instruction_it_spo
 
 
 def test_a_wrong_scalar_rule_is_followed_into_a_call_on_the_first_trip_that_it_spoils(monkeypatch):
-    monkeypatch.setitem(rules._FLOAT, ops.Abs, lambda x: x)
+    monkeypatch.setitem(rules.FLOAT, ops.Abs, lambda x: x)
     verdict = verdict_on(LOOP, [np.float32([30, 12.5])])
     assert (verdict.instruction.name, verdict.instruction.computation) == ("size", "wrap")
     assert [(outer.name, outer.trip) for outer in verdict.instruction.within] == [("loop", 13)]

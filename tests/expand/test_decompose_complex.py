@@ -69,6 +69,7 @@ FUNCTIONS = {
     "sign": (Value.sign, mpmath.sign),
     "reciprocal": (lambda z: (3 - 2j) / z, lambda z: (3 - 2j) / z),
     "rsqrt": (Value.rsqrt, lambda z: 1 / mpmath.sqrt(z)),
+    "log2": (Value.log2, lambda z: mpmath.log(z, 2)),
     "logistic": (Value.logistic, lambda z: 1 / (1 + mpmath.exp(-z))),
     **{name: (getattr(Value, name), getattr(mpmath, name)) for name in NAMES},
 }
@@ -88,6 +89,17 @@ def test_functions_are_accurate_over_the_whole_range(name, dtype):
                 assert error <= bound, (z, got, complex(want))
 
 
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_exp2_keeps_its_angle(dtype, backend):
+    points, eps = grid([0, 1e-20, -0.3, 2.2662, -90.5, 127.9], dtype), np.finfo(dtype).eps
+    results = xla_py.compile(module_of(Value.exp2, points), backend)(points)
+    with mpmath.workprec(200):
+        for z, got in zip(points, results, strict=True):
+            want = 2 ** mpmath.mpc(complex(z))
+            assert abs(complex(got) - want) <= 4 * float(eps) * abs(want), z
+
+
 SPECIAL = grid([0.0, -0.0, 0.5, -0.5, 1, -1, 4, -4, np.inf, -np.inf, np.nan], np.complex128)
 
 
@@ -105,6 +117,13 @@ def test_zeros_infinities_and_branch_cuts_follow_c99(name):
             ours, theirs = np.abs(ours), np.abs(theirs)
         np.testing.assert_allclose(ours, theirs, rtol=1e-14, err_msg=str(z))
         assert np.isnan(theirs).any() or (np.signbit(ours) == np.signbit(theirs)).all(), z
+
+
+@pytest.mark.parametrize("function", [Value.exp2, Value.log2])
+def test_base_two_has_the_special_cases_of_base_e(function):
+    points = SPECIAL[~np.isnan(SPECIAL) & np.isfinite(SPECIAL.imag)]
+    want = xla_py.compile(module_of(function, points), "interpreter")(points)
+    np.testing.assert_allclose(on_cpu(function, points).view(float), want.view(float), rtol=1e-14)
 
 
 def test_underflow_does_not_hide_an_unknown_angle():

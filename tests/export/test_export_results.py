@@ -46,6 +46,12 @@ def test_the_same_bits_as_the_jit_for_the_same_target(tmp_path, monkeypatch, cpu
         assert_same_bits(got, xla_py.compile(NETWORK)(NETWORK_INPUT))
 
 
+def test_jaxs_math_calls_need_no_library(tmp_path):
+    text = 'x = f32[3] parameter(0) y = f32[3] custom-call(x), custom_call_target="cpu_lgamma_ffi"'
+    (got,) = Program(text, tmp_path, cpu="native")(np.float32([1, 4, -0.5]))
+    np.testing.assert_allclose(got, np.log([1, 6, 2 * np.sqrt(np.pi)]), rtol=1e-6)
+
+
 def test_library_kernels(tmp_path):
     x = RNG.normal(size=(8, 500)).astype(np.float32)
     program = Program(KERNELS, tmp_path, cpu="native")

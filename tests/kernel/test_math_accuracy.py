@@ -4,10 +4,12 @@ import math
 import runpy
 from pathlib import Path
 
+import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
 
+import xla_py
 from xla_py.hlo.types import ElementType
 from xla_py.kernel.expr import Type
 from xla_py.kernel.math import coefficients
@@ -25,8 +27,9 @@ def compute(name, t, *operands):
 def assert_within_bound(name, t, x):
     with np.errstate(all="ignore"):
         x = np.array(x, t.dtype)
+        function = SWEEP["FUNCTIONS"][name]
         found = SWEEP["errors"](
-            compute(name, t, x), *SWEEP["reference"](SWEEP["FUNCTIONS"][name], [x])
+            function, x, compute(name, t, x), *SWEEP["reference"](function, [x])
         )
     assert found.max() <= SWEEP["BOUNDS"][t], f"at {x[found.argmax()]!r}"
 
@@ -55,6 +58,54 @@ def test_the_edges_of_the_exponential(name, t):
 
 
 @pytest.mark.parametrize("t", [F32, F64], ids=str)
+def test_the_edges_of_exp2(t):
+    info = np.finfo(t.dtype)
+    underflow = np.linspace(info.minexp - info.nmant - 3, info.minexp + 1, 200)
+    assert_within_bound("exp2", t, [*underflow, *(info.maxexp + np.linspace(-1, 2, 100))])
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu", "cuda-sim"])
+@pytest.mark.parametrize("name", ["f8e5m2", "f16", "bf16", "f32", "f64", "c64", "c128"])
+def test_exp2_and_log2_are_exact_on_powers_of_two(name, backend):
+    t = ElementType.of(name)
+    info = ml_dtypes.finfo(t.dtype)
+    whole = np.arange(info.minexp - info.nmant, info.maxexp)
+    whole = whole[whole.astype(t.dtype) == whole]
+    n, powers = whole.astype(t.dtype), np.ldexp(1.0, whole).astype(t.dtype)
+    text = "".join(f"p{i} = {t}[{len(n)}] parameter({i}) " for i in range(2))
+    got = xla_py.compile(f"{text} e = exp2(p0) l = log2(p1) r = tuple(e, l)", backend)(n, powers)
+    np.testing.assert_array_equal(got, (powers, n))
+
+
+def around(points, t):
+    """Each point's nearest floats, and others at every scale of distance from it."""
+    steps = 2.0 ** np.arange(-np.finfo(t.dtype).nmant - 1, -1, 1.5)
+    return np.outer(points, [1, *(1 + steps), *(1 - steps)]).ravel()
+
+
+@pytest.mark.parametrize("t", [F32, F64], ids=str)
+@pytest.mark.parametrize(
+    ("name", "points"),
+    [
+        ("lgamma", [1, 2, -2.4570247382208006, -2.7476826467274127, -3.9552942848585979]),
+        ("lgamma", [-0.75, 0.25, 1.25, 2.25, 3.25, 8.25]),
+        ("digamma", [1.4616321449683622, -0.5040830082644554, -1.5734984731623904, 1, 3]),
+        *((name, [-1, -2, -7, -16, -171, -(2.0**20) - 0.5]) for name in ("lgamma", "digamma")),
+    ],
+)
+def test_gamma_functions_near_their_zeros_seams_and_poles(name, points, t):
+    assert_within_bound(name, t, around(points, t))
+
+
+@pytest.mark.parametrize("t", [F32, F64], ids=str)
+@pytest.mark.parametrize("name", ["lgamma", "digamma"])
+def test_gamma_functions_of_the_tiny_and_the_huge(name, t):
+    info = np.finfo(t.dtype)
+    sizes = np.outer([info.smallest_subnormal, info.max / 2.0**60], 2.0 ** np.arange(60))
+    assert_within_bound(name, t, [*sizes.ravel(), *-sizes.ravel()])
+
+
+@pytest.mark.parametrize("t", [F32, F64], ids=str)
 def test_a_power_that_is_a_float_is_exact(t):
     limit = 2 ** np.finfo(t.dtype).nmant
     cases = [(b, e, b**e) for b in range(2, 300) for e in range(53) if b**e < limit]
@@ -72,6 +123,9 @@ def test_a_power_that_is_a_float_is_exact(t):
         ("tanh", [20, -math.inf, 2.0**-40], [1, -1, 2.0**-40]),
         ("erf", [6, -math.inf], [1, -1]),
         ("log", [1], [0]),
+        ("lgamma", [1, 2, 0, -0.0, -3, math.inf, -math.inf], [0, 0, *[math.inf] * 5]),
+        ("digamma", [0, -0.0, math.inf], [-math.inf, math.inf, math.inf]),
+        ("digamma", [-3, -1e30, -math.inf], [math.nan] * 3),
         ("cosine", [0, 1e-9, math.pi], [1, 1, -1]),
         ("cosh", [0], [1]),
         ("cbrt", [-27, 8, 1000, 0.125], [-3, 2, 10, 0.5]),

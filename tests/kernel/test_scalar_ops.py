@@ -113,6 +113,8 @@ def check(arguments, results, constants=(), keeps_nans=False):
     faults = []
     for (t, text), ours, theirs in zip(results, actual, expected, strict=True):
         right = agree(t, ours, theirs, text.partition("(")[0] in APPROXIMATE, keeps_nans)
+        if t is ElementType.F64 and text in ("lgamma(x)", "digamma(x)"):  # See docs/numerics.md.
+            right |= (arguments[0] < 0) & (np.abs(ours - theirs) <= ULPS[t] * np.spacing(1.0))
         for i in np.flatnonzero(~right)[:3]:
             operands = [a[i] for a in arguments]
             faults.append(f"{t} {text} of {operands} is {ours[i]!r}, not {theirs[i]!r}")

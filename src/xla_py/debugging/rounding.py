@@ -18,10 +18,13 @@ from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.elementwise import MathFunction
 from xla_py.hlo.ops.reduction import is_sum
+from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.reference.conversion import convert, precise
 from xla_py.hlo.types import Array, ElementType, Kind
 
 _APPROXIMATED = (MathFunction, ops.Power, ops.Atan2)
+_REFLECTED = (ops.internal.Lgamma, ops.internal.Digamma)
+"""Of a negative number, these are differences, whose error does not shrink with the result."""
 _SEVERAL_ROUNDINGS_IF_COMPLEX = (ops.Multiply, ops.Divide, ops.Abs, ops.Sign)
 _REWRITTEN = (ops.Multiply, ops.Divide, ops.Sqrt, ops.Fma)
 """Compilers fuse these with an addition, or use a reciprocal."""
@@ -63,6 +66,7 @@ class Perturbed(Watcher):
         """Whether any step could have given another value."""
 
     def step(self, node: Instruction, function: Function, *operands: Any) -> Any:
+        node = math_op(node) or node
         if isinstance(node, ops.Sort) and not node.is_stable and len(operands) > 1:
             self.had_choices = True
             if self._is_odd:  # Ties then fall the other way.
@@ -91,6 +95,8 @@ class Perturbed(Watcher):
             is_complex and isinstance(node, (*_SEVERAL_ROUNDINGS_IF_COMPLEX, ops.Sqrt))
         ):
             size = np.abs(precise(result))
+            if isinstance(node, _REFLECTED):
+                size = np.maximum(size, precise(operands[0]) < 0)
             ulps: Any = 1 if is_narrow else 4 if self._is_loose else 2
             if isinstance(node, ops.Power) and is_complex:  # It is exp(w log z).
                 ulps = ulps * (1 + np.abs(precise(operands[1]) * np.log(precise(operands[0]))))
@@ -227,7 +233,7 @@ def _rounding_ops(node: Instruction) -> list[Instruction]:
     for callee in node.callees:
         for inner in callee:
             found += _rounding_ops(inner)
-            rounds = isinstance(inner, (*_APPROXIMATED, *_ROUNDED, *_PRODUCTS))
+            rounds = isinstance(math_op(inner) or inner, (*_APPROXIMATED, *_ROUNDED, *_PRODUCTS))
             found += [inner] * (rounds and inner.element_type.kind in Kind.INEXACT)
     return found
 

@@ -15,6 +15,7 @@ from xla_py.hlo.ops.base import blank
 from xla_py.hlo.ops.checks import compatible
 from xla_py.hlo.ops.control import MARKERS
 from xla_py.hlo.ops.dynamic import checked_size
+from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.reference import windows
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
@@ -27,6 +28,8 @@ def function_of(node: ops.CustomCall) -> Function:
     target = node.custom_call_target
     if target in _BUILT_IN:
         return _BUILT_IN[target](node)
+    if op := math_op(node):
+        return op.evaluate
     if target.endswith("_ffi"):
         from xla_py.backends.interpreter import lapack
 

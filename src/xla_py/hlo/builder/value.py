@@ -145,6 +145,7 @@ class Value:
 
     exp, expm1 = _unary(ops.Exponential), _unary(ops.ExponentialMinusOne)
     log, log1p = _unary(ops.Log), _unary(ops.LogPlusOne)
+    exp2, log2 = _unary(ops.Exp2), _unary(ops.Log2)
     logistic, erf = _unary(ops.Logistic), _unary(ops.Erf)
     sqrt, rsqrt, cbrt = _unary(ops.Sqrt), _unary(ops.Rsqrt), _unary(ops.Cbrt)
     sin, cos, tan = _unary(ops.Sine), _unary(ops.Cosine), _unary(ops.Tan)

@@ -12,8 +12,10 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.ops.control import Fusion
+from xla_py.hlo.ops.elementwise import MathFunction
 from xla_py.hlo.ops.movement import Movement
 from xla_py.hlo.ops.reduction import Reduction
+from xla_py.hlo.reference import arithmetic
 from xla_py.hlo.reference.calling import Lifted
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
@@ -24,6 +26,14 @@ def _check_static(node: Instruction) -> None:
     for operand in node.operands:
         if checks.array(node, operand, Kind.REAL | Kind.PRED).dynamic:
             node.fail(f"takes no dynamic dimension, but {checks.describe(operand)}")
+
+
+class Lgamma(MathFunction, opcode="lgamma", accepts=Kind.FLOAT, numpy=arithmetic.lgamma):
+    """`log |gamma(x)|`, which JAX writes as a custom call."""
+
+
+class Digamma(MathFunction, opcode="digamma", accepts=Kind.FLOAT, numpy=arithmetic.digamma):
+    """The derivative of `lgamma`, which JAX writes as a custom call."""
 
 
 class Windows(Movement, opcode="windows"):

@@ -1,13 +1,26 @@
-"""The signatures of the custom-call targets that XLA's own passes write in place of ops."""
+"""The custom-call targets that XLA's own passes, or JAX, write in place of ops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.instruction import OPS, Instruction
 from xla_py.hlo.ops import checks
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
+
+MATH_TARGETS = {
+    f"{platform}_{opcode}_ffi": opcode
+    for platform in ("cpu", "cu", "hip")
+    for opcode in ("lgamma", "digamma")
+}
+"""The internal op that each of JAX's elementwise targets stands for."""
+
+
+def math_op(node: Instruction) -> Instruction | None:
+    """The op that `node` stands for, unattached, if it is a call of one of `MATH_TARGETS`."""
+    opcode = MATH_TARGETS.get(getattr(node, "custom_call_target", ""))
+    return OPS[opcode](*node.operands, shape=node.shape, name=node.name) if opcode else None
 
 
 def check_signature(node: Instruction, target: str) -> None:
@@ -35,6 +48,11 @@ def _is_top_k(operands: tuple[Shape, ...], result: Shape) -> bool:
     )
 
 
+def _is_on_each_float(operands: tuple[Shape, ...], result: Shape) -> bool:
+    is_float = result.element_type.kind is Kind.FLOAT
+    return is_float and len(operands) == 1 and checks.compatible(operands[0], result)
+
+
 _SIGNATURES: dict[str, tuple[Callable[[tuple[Shape, ...], Shape], bool], str]] = {
     "TopK": (_is_top_k, "takes an array, and gives the first of its values and their s32 indices"),
     "SliceToDynamic": (_is_with_sizes, "takes an array and an s32[] for each of its dimensions"),
@@ -42,4 +60,5 @@ _SIGNATURES: dict[str, tuple[Callable[[tuple[Shape, ...], Shape], bool], str]] =
         lambda operands, result: len(operands) == 1 and _is_with_sizes(result.elements, *operands),
         "takes an array, and gives it with an s32[] for each of its dimensions",
     ),
+    **dict.fromkeys(MATH_TARGETS, (_is_on_each_float, "takes floats, and gives the same shape")),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from fractions import Fraction
 from typing import Any
 
@@ -125,6 +126,40 @@ def erf(x: Array) -> Any:
     from scipy import special
 
     return special.erf(x)
+
+
+def lgamma(x: Array) -> Any:
+    """C's. SciPy's and Python's lose digits near 1 and 2."""
+    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("lgamma", ctypes.CDLL(None)))
+    return np.vectorize(function, [np.float64])(x)
+
+
+def digamma(x: Array) -> Any:
+    from scipy import special
+
+    return np.where(x < 0, _reflected_digamma(x.astype(np.longdouble)), special.digamma(x))
+
+
+def _reflected_digamma(x: Array) -> Array:
+    """SciPy's loses digits near the poles and the zeros, and this has more to lose."""
+    steps, r = 32, x - np.rint(x)
+    z = steps + 1 - x
+    series = np.polyval([1 / 240, -1 / 252, 1 / 120, -1 / 12, 0], z**-2)
+    mirrored = np.log(z) - 0.5 / z + series - sum(1 / (k + 1 - x) for k in range(steps))
+    pi = np.arccos(np.longdouble(-1))
+    return np.where(r == 0, np.nan, mirrored - pi / np.tan(pi * r)).astype(np.float64)
+
+
+def exp2(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.exp2(x)
+    # NumPy multiplies by log(2), and the exponential magnifies that product's rounding.
+    general = np.exp2(x.astype(np.clongdouble)).astype(x.dtype)
+    return np.where(x.imag == 0, make_complex(np.exp2(x.real), x.imag), general)
+
+
+def log2(x: Array) -> Any:
+    return np.log2(x.astype(np.clongdouble)).astype(x.dtype) if x.dtype.kind == "c" else np.log2(x)
 
 
 def expm1(x: Array) -> Any:

@@ -40,6 +40,13 @@ def exp(x: Expr, scale: int = 0) -> Expr:
     return split.scale(polynomial(r, [2.0, *(2 * c for c in coefficients.EXP[x.type])]))
 
 
+@FLOAT.computes(ops.Exp2)
+def exp2(x: Expr) -> Expr:
+    split = _WholeRange(x, 0, step=1.0)
+    r = split.clamped - split.n
+    return split.scale(polynomial(r, [2.0, *(2 * c for c in coefficients.EXP2[x.type])]))
+
+
 def exp_of_sum(high: Expr, low: Expr) -> Expr:
     """`exp(high + low)` for a tiny `low`, so closely that a result that is a float is exact."""
     split = _WholeRange(high, 0)
@@ -59,16 +66,16 @@ class _WholeRange:
     again. At the lower clamp the field is 0: -inf gives 0 without a slow subnormal step.
     """
 
-    def __init__(self, x: Expr, scale: int) -> None:
+    def __init__(self, x: Expr, scale: int, step: float = _LN2) -> None:
         format = FORMATS[x.type]
         self.lift = format.fraction_bits + 2
         bias = format.bias - 1 + scale
         lowest, highest = -(bias + self.lift), format.bias + 1.25 - scale
         self.is_negative = as_bits(x) < 0
-        self.clamped = at_least(at_most(x, highest * _LN2), lowest * _LN2)
+        self.clamped = at_least(at_most(x, highest * step), lowest * step)
         shifter = x.like(format.shifter + bias)
         shifter = select(self.is_negative, format.shifter + bias + self.lift, shifter)
-        self.n, self.half_power = _split(self.clamped, shifter)
+        self.n, self.half_power = _split(self.clamped, shifter, step)
 
     def scale(self, doubled: Expr) -> Expr:
         """`doubled / 2 * 2^n`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from xla_py.hlo import ops
 from xla_py.kernel.expr import Expr, Type, cast, rarely, select
@@ -49,13 +50,29 @@ class _Scaling:
 
 @FLOAT.computes(ops.Log)
 def log(x: Expr) -> Expr:
-    unusual = _with_limits(_log_of_bits(normalized_bits(x)), x, pole=0.0)
-    return rarely(~is_positive_normal(x), unusual, _log_of_bits(as_bits(x)))
+    return _of_any(x, _log_of_bits)
+
+
+@FLOAT.computes(ops.Log2)
+def log2(x: Expr) -> Expr:
+    return _of_any(x, _log2_of_bits)
+
+
+def _of_any(x: Expr, of_bits: Callable[[Expr], Expr]) -> Expr:
+    unusual = _with_limits(of_bits(normalized_bits(x)), x, pole=0.0)
+    return rarely(~is_positive_normal(x), unusual, of_bits(as_bits(x)))
 
 
 def _log_of_bits(bits: Expr) -> Expr:
     scaling = _Scaling(bits, 1.5)
     return scaling.undo(_LN2, _log1p_near_zero(scaling.apply(bits) - 1.0))
+
+
+def _log2_of_bits(bits: Expr) -> Expr:
+    scaling = _Scaling(bits, 1.5)
+    f = scaling.apply(bits) - 1.0
+    high, low = coefficients.LOG2_E[f.type]
+    return scaling.undo(1.0, fma(f, high, f * polynomial(f, (low, *coefficients.LOG2[f.type]))))
 
 
 def _log1p_near_zero(x: Expr) -> Expr:

@@ -17,6 +17,7 @@ from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module, Signature
+from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.sharding import Sharding, parse_manual_shardings, parse_shardings
 from xla_py.passes.dce import dce
@@ -68,6 +69,7 @@ def partition(module: Module) -> Boundary:
     rules = RuleSet("partition")
     rules.rule(ops.CustomCall)(partial(_cross_border, module, grid))
     rules.rule(ops.CustomCall)(drop_marker)
+    rules.rule(ops.CustomCall)(math_op)
     rules.rule(ops.CustomCall, ops.Rng)(partial(_run_on_one_device, grid))
     rules.rule(ops.GetTupleElement)(forward_element)
     rules.rule(ops.Elementwise)(_stay_on_shards)

@@ -8,14 +8,19 @@ Complex Elementary Functions").
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Context
+from fractions import Fraction
 
 import numpy as np
 
 from xla_py.hlo import ops
-from xla_py.hlo.builder import Value, select
+from xla_py.hlo.builder import Value, apply, select
 from xla_py.hlo.op_table import OpTable
 from xla_py.hlo.types import ElementType
+
+_LN2 = Fraction(Context(prec=40).ln(2))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -144,8 +149,8 @@ class _Rescaling:
         step = math.ldexp(1, self._exponent * numerator // denominator)
         return self._pick(1 / step, step, 1)
 
-    def log(self) -> Value:
-        step = self._exponent * math.log(2)
+    def log(self, log_of_two: float) -> Value:
+        step = self._exponent * log_of_two
         return self._pick(-step, step, 0)
 
     def _pick(self, large: float, small: float, other: float) -> Value:
@@ -254,7 +259,7 @@ def cbrt(z: Pair) -> Pair:
 def _log_modulus(z: Pair, excess: Value | None = None) -> Value:
     """log |z|. `excess` is |z|^2 - 1, which alone keeps the digits near the unit circle."""
     square, factor = _squared_modulus(z)
-    general = square.log() * 0.5 - factor.log()
+    general = square.log() * 0.5 - factor.log(math.log(2))
     if excess is None:
         return general
     return select(abs(excess) < 0.5, excess.log1p() * 0.5, general)
@@ -263,6 +268,15 @@ def _log_modulus(z: Pair, excess: Value | None = None) -> Value:
 @COMPLEX.computes(ops.Log)
 def log(z: Pair) -> Pair:
     return Pair(_log_modulus(z, _plus_squared_modulus(z.re.full_like(-1), z)), z.angle)
+
+
+@COMPLEX.computes(ops.Log2)
+def log2(z: Pair) -> Pair:
+    square, factor = _squared_modulus(z)
+    natural = log(z).scaled(1 / math.log(2))
+    # The direct form is exact for powers of two, but loses digits near the unit circle.
+    direct = square.log2() * 0.5 - factor.log(1)
+    return Pair(select(abs(direct) < 0.5, natural.re, direct), natural.im)
 
 
 @COMPLEX.computes(ops.LogPlusOne)
@@ -289,13 +303,30 @@ def _unless_infinite(x: Value, value: Value) -> Value:
 
 @COMPLEX.computes(ops.Exponential)
 def exp(z: Pair) -> Pair:
-    large = z.re > _exp_limit(z.re)
-    size = select(large, z.re * 0.5, z.re).exp()
+    return _exponential(z, Value.exp, _exp_limit(z.re), Pair(z.im.cos(), z.im.sin()))
+
+
+@COMPLEX.computes(ops.Exp2)
+def exp2(z: Pair) -> Pair:
+    """The angle is `im log(2)`. Its rounding error grows with it, so that is a second turn."""
+    high = float(z.im.element_type.dtype.type(math.log(2)))
+    low = float(_LN2 - Fraction(high))
+    angle = z.im * high
+    error = apply(ops.Fma, z.im, z.im.full_like(high), -angle) + z.im * low
+    turn = Pair(angle.cos(), angle.sin()) * Pair(error.cos(), error.sin())
+    result = _exponential(z, Value.exp2, _exp_limit(z.re) / math.log(2), turn)
+    return Pair(select(z.im == 0, z.re.exp2(), result.re), result.im)  # Two halves are not exact.
+
+
+def _exponential(z: Pair, function: Callable[[Value], Value], limit: float, turn: Pair) -> Pair:
+    """`function(z.re) * turn`, for the point of the unit circle that `z.im` gives."""
+    large = z.re > limit
+    size = function(select(large, z.re * 0.5, z.re))
     # Only a true zero outweighs an unknown angle, not one that comes of underflow.
     size = select(z.re.is_finite() & ~z.im.is_finite(), math.nan, size)
     rest = select(large, size, 1)
-    re = _unless_infinite(z.re, _times_wave(size, z.im.cos(), rest))
-    return Pair(re, select(z.im == 0, z.im, _times_wave(size, z.im.sin(), rest)))
+    re = _unless_infinite(z.re, _times_wave(size, turn.re, rest))
+    return Pair(re, select(z.im == 0, z.im, _times_wave(size, turn.im, rest)))
 
 
 @COMPLEX.computes(ops.ExponentialMinusOne)

@@ -11,6 +11,7 @@ from xla_py.hlo.shape import UNBOUNDED, Shape
 from xla_py.hlo.types import ElementType
 from xla_py.passes.editing import element, laid_out_as, make_tuple
 from xla_py.passes.expand.dynamic_ops import RULES
+from xla_py.passes.expand.math_calls import expand_math_calls
 from xla_py.passes.expand.padded import Padded, static
 from xla_py.passes.expand.run_time import check
 from xla_py.passes.expand.splitting import Splitter, Tree
@@ -65,6 +66,7 @@ def remove_dynamic_dimensions(module: Module) -> bool:
                 "give it a bound, as in f32[<=8], or refine the shapes before converting to HLO",
             )
     inline_calls(module)
+    expand_math_calls(module)
     old, splitter = module.entry, _SizeSplitter()
     pairs = list(zip(old.parameters, signature.parameters, strict=True))
     parameters = [p.clone(shape=padded_shape(_flagged(p.shape, stated))) for p, stated in pairs]

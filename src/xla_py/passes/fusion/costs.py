@@ -29,6 +29,8 @@ _COSTS: dict[type[Instruction], float] = {
     ops.Remainder: 20,
     ops.Power: 40,
     ops.Atan2: 40,
+    ops.internal.Lgamma: 150,
+    ops.internal.Digamma: 150,
     ops.Gather: 3,
     ops.Copy: 0,
     ops.Iota: 0,
