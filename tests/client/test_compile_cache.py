@@ -1,11 +1,19 @@
+import functools
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import xla_py
 from xla_py.backends import cpu
+from xla_py.backends.cpu import products, reductions
 from xla_py.client import cache
 from xla_py.hlo import ops
 from xla_py.passes import simplify
+from xla_py.passes.expand import composites, dynamic_ops
+from xla_py.passes.fusion import loops
+from xla_py.passes.simplify import arithmetic
 
 TEXT = """
 x = f32[3] parameter(0)
@@ -63,14 +71,70 @@ def test_a_damaged_entry_is_a_miss(folder, compiles):
     assert len(compiles) == 4
 
 
-def test_a_users_pass_or_rule_bypasses_it(folder, compiles):
+def test_a_users_pipeline_bypasses_it(folder):
     run(pipeline=[lambda module: False, *cpu.PIPELINE])
-    rule = simplify.RULES.rule(ops.Add)(lambda node: None)
-    try:
-        run()
-    finally:
-        simplify.RULES.remove(rule)
     assert not list(folder.glob("*"))
+
+
+@pytest.mark.parametrize("owner", [simplify, composites, products, reductions])
+def test_a_users_rule_is_neither_stored_nor_skipped(owner, folder):
+    @functools.wraps(next(iter(arithmetic.RULES)))
+    def subtract_instead(node):
+        return ops.Subtract(*node.operands)
+
+    text, one = "x = f32[] parameter(0)  y = add(x, x)", np.float32(1)
+    for _ in range(2):
+        owner.RULES.rule(ops.Add)(subtract_instead)
+        try:
+            assert xla_py.compile(text)(one) == 0
+        finally:
+            owner.RULES.remove(subtract_instead)
+        assert xla_py.compile(text)(one) == 2
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.setattr(simplify.RULES, "_rules", simplify.RULES.entries[1:]),
+        lambda patch: patch.setitem(dynamic_ops.RULES, ops.Add, dynamic_ops.RULES[ops.Slice]),
+        lambda patch: patch.setitem(dynamic_ops.RULES, ops.Add, lambda node: None),
+        lambda patch: patch.setattr(loops, "is_computed_from", lambda *_: True),
+        lambda patch: patch.setattr(loops, "ALIASES", loops.ALIASES[::-1]),
+    ],
+    ids=["fewer rules", "another of our entries", "a user's entry", "a function", "a constant"],
+)
+def test_any_change_to_the_compiler_is_a_miss(change, folder, compiles):
+    run()
+    with pytest.MonkeyPatch.context() as patch:
+        change(patch)
+        run()
+    run()
+    assert len(compiles) == 2
+
+
+def test_other_processes_share_entries_unless_they_add_a_pass(folder):
+    def doubled(preamble):
+        program = (
+            f"import numpy, xla_py\n{preamble}\n"
+            "print(xla_py.compile('x = s32[] parameter(0)  y = add(x, x)')(numpy.int32(3)))"
+        )
+        return int(subprocess.check_output([sys.executable, "-c", program]))
+
+    squaring = """
+rules = xla_py.passes.RuleSet()
+rules.rule(xla_py.hlo.ops.Add)(lambda node: xla_py.hlo.ops.Multiply(*node.operands))
+xla_py.passes.OPTIMIZATIONS.append(rules)"""
+    assert doubled("") == doubled("xla_py.passes.registered(); import xla_py.debugging") == 6
+    assert doubled(squaring) == 9
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_a_tilde_is_the_home_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XLA_PY_CACHE_DIR", "~/kept")
+    run()
+    assert len(list((tmp_path / "kept" / "cpu").iterdir())) == 1
 
 
 def test_a_folder_that_others_can_write_is_not_used(folder):

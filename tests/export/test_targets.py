@@ -6,7 +6,6 @@ import pytest
 
 import xla_py
 from xla_py.backends.cpu import jit
-from xla_py.backends.cpu.artifact import Artifact
 from xla_py.backends.cpu.emission import to_object
 from xla_py.backends.cpu.target import Target
 
@@ -38,4 +37,4 @@ def test_an_unresolved_symbol_is_an_error():
     target = Target.current()
     code = to_object(f'target triple = "{target.triple}"{text}', target)
     with pytest.raises(xla_py.UnsupportedError, match="calls nowhere"):
-        jit.load(Artifact((code,), (), (), 0, 0, {}))
+        jit.LoadedCode([code])

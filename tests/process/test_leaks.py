@@ -51,8 +51,8 @@ def growth(step, count):
     return Usage(*(2 * np.diff(usages, axis=0).min(axis=0)).tolist())
 
 
-def assert_flat(grown, heap_bytes=0):
-    assert grown.heap_bytes < heap_bytes + 64_000
+def assert_flat(grown):
+    assert grown.heap_bytes < 64_000
     assert grown.objects < 500
     assert grown.code_mappings <= 0 >= grown.result_bytes
 
@@ -98,11 +98,6 @@ def looping(number):
 
 
 @pytest.mark.parametrize("count", [48, pytest.param(1000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    # llvmlite 0.50 loses 1.5 KB with each pass builder, and inlining a loop's kernels needs one.
-    ("text_of", "lost_by_llvmlite"),
-    [(straight, 0), (looping, 1600)],
-)
-def test_compiles_of_different_modules(text_of, lost_by_llvmlite, count):
-    grown = growth(lambda number: xla_py.compile(text_of(number)), count)
-    assert_flat(grown, lost_by_llvmlite * count)
+@pytest.mark.parametrize("text_of", [straight, looping])
+def test_compiles_of_different_modules(text_of, count):
+    assert_flat(growth(lambda number: xla_py.compile(text_of(number)), count))

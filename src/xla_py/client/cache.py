@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -11,12 +10,12 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import llvmlite
 import numpy as np
 import platformdirs
 
 from xla_py.backends import cpu
 from xla_py.backends.cpu.artifact import Artifact
+from xla_py.backends.cpu.fingerprint import fingerprint, is_ours
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import XlaError
 from xla_py.files import replacing
@@ -25,8 +24,7 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_hlo
-from xla_py.passes import Pass, simplify
-from xla_py.passes.runner import is_built_in
+from xla_py.passes import Pass
 
 MAX_BYTES = 512 << 20
 
@@ -35,7 +33,6 @@ _MAX_CONSTANT_BYTES = 8 << 20
 
 _SWEEP_BYTES = 1 << 20
 _SUFFIX = ".kernels"
-_STOCK_PIPELINE = tuple(cpu.PIPELINE)
 
 
 def compile_cached(
@@ -44,9 +41,11 @@ def compile_cached(
     """As `cpu.compile_module`. `text` is what the module was parsed from, if that is known."""
     nodes = [node for computation in module.computations for node in computation]
     constants = sum(node.shape.nbytes for node in nodes if isinstance(node, ops.Constant))
-    if pipeline is not None or constants > _MAX_CONSTANT_BYTES or not (folder := cache_folder()):
+    is_plain = pipeline is None and all(map(is_ours, set(map(type, nodes))))
+    folder = cache_folder() if is_plain and constants <= _MAX_CONSTANT_BYTES else None
+    if not folder or not (compiler := fingerprint()):
         return cpu.compile_module(module, donate, pipeline)
-    key = hashlib.sha256(repr((_compiler_digest(), Target.current(), tuple(donate))).encode())
+    key = hashlib.sha256(repr((compiler, Target.current(), tuple(donate))).encode())
     key.update((text or str(module)).encode(errors="surrogatepass"))
     path = folder / (key.hexdigest() + _SUFFIX)
     with contextlib.suppress(Exception):  # Damage can send `zipfile` into any decompressor.
@@ -59,12 +58,10 @@ def compile_cached(
 
 def cache_folder() -> Path | None:
     """Where entries live; None if the cache is off, does not apply, or is not ours alone."""
-    is_stock = tuple(cpu.PIPELINE) == _STOCK_PIPELINE and is_built_in(simplify.RULES)
-    if os.environ.get("XLA_PY_CACHE") == "0" or os.environ.get("XLA_PY_DUMP_TO") or not is_stock:
+    if os.environ.get("XLA_PY_CACHE") == "0" or os.environ.get("XLA_PY_DUMP_TO"):
         return None
-    folder = Path(
-        os.environ.get("XLA_PY_CACHE_DIR") or platformdirs.user_cache_path("xla_py"), "cpu"
-    )
+    root = os.environ.get("XLA_PY_CACHE_DIR") or platformdirs.user_cache_path("xla_py")
+    folder = Path(os.path.expanduser(root), "cpu")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
@@ -72,14 +69,6 @@ def cache_folder() -> Path | None:
         return None
     # An entry is machine code: whoever can write one can run it in this process.
     return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
-
-
-@functools.cache
-def _compiler_digest() -> str:
-    digest = hashlib.sha256(f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
 
 
 def _write(path: Path, artifact: Artifact, nodes: Sequence[Instruction]) -> None:

@@ -47,7 +47,7 @@ class NativeExecutable(Program, Executable):
         for node in artifact.call_sites:
             library.prepare(node.custom_call_target)
         call_sites = [bind_custom_call(node) for node in artifact.call_sites]
-        self._code = jit.load(artifact)
+        self._code = jit.LoadedCode(artifact.objects)
         self._arena_bytes, self._worker_bytes = artifact.arena_bytes, artifact.worker_bytes
         Program.__init__(
             self,

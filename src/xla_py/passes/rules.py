@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from xla_py.errors import ArgumentError, InternalError
@@ -54,6 +54,11 @@ class RuleSet:
     def remove(self, function: Rule) -> None:
         self._rules = [entry for entry in self._rules if entry[1] is not function]
         self._by_op.clear()
+
+    @property
+    def entries(self) -> Sequence[tuple[tuple[type[Instruction], ...], Rule]]:
+        """Each rule, after the ops that it is for."""
+        return self._rules
 
     def __iter__(self) -> Iterator[Rule]:
         return (function for _, function in self._rules)

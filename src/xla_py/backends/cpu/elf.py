@@ -1,4 +1,4 @@
-"""The global symbols of a 64-bit little-endian ELF object."""
+"""The parts of a 64-bit little-endian ELF object."""
 
 from __future__ import annotations
 
@@ -7,42 +7,82 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _SECTION_TABLE = struct.Struct("<40xQ12xH")  # Its offset and its number of entries.
-_SECTION = struct.Struct("<4xI16xQQII16x")  # Type, offset, size, link and info.
-_SYMBOL = struct.Struct("<I2xH16x")  # Name and section.
-_SYMBOL_TABLE = 2
+_SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
+_SYMBOL = struct.Struct("<IBxHQ8x")  # Name, binding and kind, section, and offset in that.
+_RELOCATION = struct.Struct("<QIIq")
+_SYMBOL_TABLE, _RELOCATION_TABLE = 2, 4
+_IS_LOADED = 2
 _BINDING_OFFSET = 4
-_GLOBAL, _UNIQUE = 1, 10
+_LOCAL, _GLOBAL, _UNIQUE = 0, 1, 10
 
 
-class Symbols(NamedTuple):
-    defined: set[str]
-    undefined: set[str]
+class Section(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.flags & _IS_LOADED)
 
 
-def symbols_of(code: bytes) -> Symbols:
-    symbols = Symbols(set(), set())
-    for offset, strings in _global_symbols(code):
-        name, section = _SYMBOL.unpack_from(code, offset)
+class Symbol(NamedTuple):
+    name: str
+    is_global: bool
+    section: int
+    """0 if another object defines it."""
+    offset: int
+
+
+class Relocation(NamedTuple):
+    """A place in a section that is to hold, in some way, a symbol's address plus `addend`."""
+
+    section: int
+    offset: int
+    kind: int
+    symbol: int
+    addend: int
+
+
+def sections_of(code: bytes) -> list[Section]:
+    start, count = _SECTION_TABLE.unpack_from(code)
+    return list(
+        map(Section._make, _SECTION.iter_unpack(code[start : start + count * _SECTION.size]))
+    )
+
+
+def symbols_of(code: bytes) -> Iterator[Symbol]:
+    for entry, strings in _symbol_entries(code):
+        name, binding, section, offset = _SYMBOL.unpack_from(code, entry)
         text = code[strings + name : code.index(0, strings + name)].decode()
-        (symbols.defined if section else symbols.undefined).add(text)
-    return symbols
+        yield Symbol(text, binding // 16 != _LOCAL, section, offset)
+
+
+def relocations_of(code: bytes) -> Iterator[Relocation]:
+    for table in sections_of(code):
+        if table.kind == _RELOCATION_TABLE:
+            for entry in _RELOCATION.iter_unpack(code[table.offset : table.offset + table.size]):
+                yield Relocation(table.info, *entry)
 
 
 def without_unique_symbols(code: bytes) -> bytes:
     """Makes GNU's unique symbols plain global ones, which `objcopy` is able to make local."""
     edited = bytearray(code)
-    for offset, _ in _global_symbols(code):
-        binding, kind = divmod(code[offset + _BINDING_OFFSET], 16)
+    for entry, _ in _symbol_entries(code):
+        binding, kind = divmod(code[entry + _BINDING_OFFSET], 16)
         if binding == _UNIQUE:
-            edited[offset + _BINDING_OFFSET] = _GLOBAL * 16 + kind
+            edited[entry + _BINDING_OFFSET] = _GLOBAL * 16 + kind
     return bytes(edited)
 
 
-def _global_symbols(code: bytes) -> Iterator[tuple[int, int]]:
+def _symbol_entries(code: bytes) -> Iterator[tuple[int, int]]:
     """The offset of each, and that of the table which has its name."""
-    start, count = _SECTION_TABLE.unpack_from(code)
-    sections = list(_SECTION.iter_unpack(code[start : start + count * _SECTION.size]))
-    for kind, offset, size, string_table, local_count in sections:
-        if kind == _SYMBOL_TABLE:
-            for entry in range(offset + local_count * _SYMBOL.size, offset + size, _SYMBOL.size):
-                yield entry, sections[string_table][1]
+    sections = sections_of(code)
+    for table in sections:
+        if table.kind == _SYMBOL_TABLE:
+            for entry in range(table.offset, table.offset + table.size, _SYMBOL.size):
+                yield entry, sections[table.link].offset

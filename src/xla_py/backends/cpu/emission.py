@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
-from llvmlite.binding import ffi
 
+from xla_py.backends.cpu.llvm_internals import emit_object, run_passes
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import InternalError
 from xla_py.runtime import get_num_threads
-from xla_py.runtime.environment import hold_across_fork
 
 _idle_machines: dict[Target, deque[llvm.TargetMachine]] = defaultdict(deque)
-
-# A fork waits for these, which may hold locks of LLVM's that the child would never get.
-_generating: set[llvm.ModuleRef] = set()
-_generating_changed = threading.Condition()
-
-
-def _hold_generation() -> None:
-    _generating_changed.acquire()
-    _generating_changed.wait_for(lambda: not _generating)
-
-
-hold_across_fork(_hold_generation, _generating_changed.release)
 
 
 class Emitter:
@@ -56,8 +42,11 @@ class Emitter:
             self._free_threads.release()
 
         self._free_threads.acquire()
-        # A new thread gets the GIL at once; a pool's would wait milliseconds for the caller.
-        threading.Thread(target=work, name="xla_py-llvm").start()
+        try:
+            # A new thread gets the GIL at once; a pool's would wait milliseconds for the caller.
+            threading.Thread(target=work, name="xla_py-llvm").start()
+        except RuntimeError:  # Python starts none once its main thread has ended.
+            work()
 
     def finish(self, text: str) -> tuple[bytes, ...]:
         """The objects of a last piece, and of those before it."""
@@ -94,8 +83,7 @@ def _prepared(text: str, target: Target) -> llvm.ModuleRef:
         raise InternalError(f"the generated LLVM is invalid: {error}") from error
     if " alwaysinline" in text:
         with _machine(target) as machine:
-            options = llvm.create_pipeline_tuning_options()
-            _inliner().run(module, llvm.create_pass_builder(machine, options))
+            run_passes(_inliner(), module, machine)
     return module
 
 
@@ -109,29 +97,6 @@ def _inliner() -> llvm.ModulePassManager:
     return passes
 
 
-@functools.cache
-def _unlocked_emit() -> Callable[..., object]:
-    """llvmlite lets one thread into LLVM. A private context and machine need no such care."""
-    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
-    function = ctypes.CDLL(ffi.lib._name).LLVMPY_TargetMachineEmitToMemory
-    function.argtypes, function.restype = locked.argtypes, locked.restype
-    return function
-
-
 def _generate(module: llvm.ModuleRef, target: Target) -> bytes:
-    with module, _machine(target) as machine, ffi.OutputString() as error:
-        try:
-            with _generating_changed:
-                _generating.add(module)
-            buffer = _unlocked_emit()(machine, module, True, error)
-        finally:
-            with _generating_changed:
-                _generating.discard(module)
-                _generating_changed.notify_all()
-        if not buffer:
-            raise InternalError(f"LLVM could not generate code: {error}")
-    code = ctypes.string_at(
-        ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
-    )
-    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-    return code
+    with module, _machine(target) as machine:
+        return emit_object(machine, module)

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from xla_py.runtime.environment import hold_across_fork
-
 
 class Feature(NamedTuple):
     """Where a running CPU reports an extension; `csrc/export/model.h` explains the fields."""
@@ -58,9 +56,6 @@ FEATURES = {
 
 # What every known CPU has, and a triple under which LLVM survives an unknown one.
 _BASELINES = {"x86_64": ("x87", "i686-linux-gnu"), "aarch64": ("neon", "aarch64-linux-gnu")}
-
-# Any thread takes llvmlite's one lock when it drops an executable.
-hold_across_fork(llvm.ffi.lib._lock.__enter__, llvm.ffi.lib._lock.__exit__)
 
 
 @functools.cache

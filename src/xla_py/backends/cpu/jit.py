@@ -4,47 +4,45 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from dataclasses import dataclass
+import mmap
+import os
+from collections.abc import Sequence
 
-import llvmlite.binding as llvm
-
-from xla_py.backends.cpu.artifact import ENTRY_SYMBOL, Artifact
-from xla_py.backends.cpu.elf import symbols_of
-from xla_py.backends.cpu.target import Target
-from xla_py.errors import UnsupportedError
+from xla_py.backends.cpu.artifact import ENTRY_SYMBOL
+from xla_py.backends.cpu.linking import Image
+from xla_py.backends.cpu.target import host_architecture
+from xla_py.errors import ExecutionError, UnsupportedError
 
 _SUPPORT_LIBRARIES = ("libm.so.6", "libgcc_s.so.1")
 """What LLVM calls where a CPU lacks an instruction, such as FMA or a conversion of f16."""
 
+_protect = ctypes.CDLL(None, use_errno=True).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
-@dataclass(frozen=True)
+
 class LoadedCode:
-    address: int
-    """Of the entry function. It is valid for as long as this object lives."""
-    engine: llvm.ExecutionEngine
+    """One mapping, which lasts as long as this object. `address` is the entry function's."""
+
+    def __init__(self, objects: Sequence[bytes]) -> None:
+        image = Image(objects, host_architecture())
+        try:
+            self._memory = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
+            base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+            self._memory[:] = image.linked_at(base, _address_of)
+            # Linux brings the instruction cache up to date as a page first becomes executable.
+            if _protect(base, len(image), mmap.PROT_READ | mmap.PROT_EXEC):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        except OSError as error:
+            raise ExecutionError(f"cannot map the compiled code: {error.strerror}") from error
+        self.address = base + image.offsets[ENTRY_SYMBOL]
 
 
 @functools.cache
-def _provide(symbol: str) -> None:
-    """LLVM would leave an unresolved symbol null, for the first call to crash on."""
+def _address_of(symbol: str) -> int:
     for library in _SUPPORT_LIBRARIES:
         if function := getattr(ctypes.CDLL(library), symbol, None):
-            llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
-            return
+            return ctypes.cast(function, ctypes.c_void_p).value or 0
     raise UnsupportedError(
         f"the generated code calls {symbol}, which is not in {' or '.join(_SUPPORT_LIBRARIES)}",
         help="the libgcc of GCC 12 or later has every conversion" if "hf" in symbol else "",
     )
-
-
-def load(artifact: Artifact) -> LoadedCode:
-    tables = [symbols_of(code) for code in artifact.objects]
-    defined = {"_GLOBAL_OFFSET_TABLE_"}.union(*(table.defined for table in tables))
-    for symbol in {ENTRY_SYMBOL}.union(*(table.undefined for table in tables)) - defined:
-        _provide(symbol)
-    # The global context: the cycle collector might dispose of a private one before the engine.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), Target.current().new_machine())
-    for code in artifact.objects:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return LoadedCode(engine.get_function_address(ENTRY_SYMBOL), engine)
