@@ -83,7 +83,6 @@ FAULTS = [
     ("f32[3] get-tuple-element(v), index=0", "needs a tuple"),
     ("f32[3] get-tuple-element(t), index=2", "index 2 is out of range"),
     ("(f32[3]) tuple(v, v)", "the result is (f32[3], f32[3])"),
-    ("token[] after-all(v)", "each operand must be token[]"),
     # Movement
     ("f32[2,3] broadcast(v), dimensions={0}", "has size 3, but becomes result dimension 0"),
     ("f32[2,3] broadcast(v), dimensions={}", "one entry per dimension"),

@@ -58,6 +58,13 @@ FORMS = [
     "y = f32[1,1,1,1] convolution(v, v), window={size=4x4}, dim_labels=b01f_i01o->b01f",
     "y = f32[4,4]{0,1:T(2,2)(2,1)S(1)} copy(x)\n q = f32[4, 4] { 0, 1 : T(*,2) SC(0:2) } copy(x)",
     "y = f32[]{:T(128)} copy(z)",
+    "y: = f32[4,4] negate(x:), metadata={op_name='a} b'}, frontend_attributes={a='}'}",
+    "y = f32[4,4] negate(x), backend_config={a=http://b/*}",
+    CALL + ", backend_config={a=http://b/*}",
+    "y = token[] after-all(x, tuple(z, i), after-all())",
+    "y = (f32[2,4], f32[]) reduce-scatter(x, z), dimensions={0}, to_apply=add, "
+    "replica_groups={{0,1}}",
+    "y = (f32[8,4], f32[]) all-gather(x, z), dimensions={0}, replica_groups={{0,1}}",
     "y = f32[<=4,4] set-dimension-size(x, i), dimensions={0}\n q = f32[?,4] parameter(1)",
     'y = b(f32[4,4]) custom-call(x), custom_call_target="Pin"',
     "y = (f32[2], (s32[], pred[2])) constant(({1, 2}, (3, {true, false})))",

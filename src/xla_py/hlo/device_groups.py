@@ -11,6 +11,7 @@ import numpy as np
 
 from xla_py.hlo import ops
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.collective import is_chaining
 from xla_py.hlo.types import Array
 
 Groups = tuple[tuple[int, ...], ...]
@@ -155,13 +156,15 @@ def _stated_groups(node: ops.Collective, count: int, noun: str) -> list[list[int
 def _check_group_size(node: ops.Collective, size: int) -> None:
     if isinstance(node, ops.AllToAll):
         if node.dimensions:
-            fits = all(x.dims[node.dimensions[0]] % size == 0 for x in node.operands)
+            arrays = (x for x in node.operands if not is_chaining(x))
+            fits = all(x.dims[node.dimensions[0]] % size == 0 for x in arrays)
         else:
             fits = [x.shape for x in node.operands] == [node.operand.shape] * size
     elif isinstance(node, ops.AllGather | ops.AllGatherStart | ops.ReduceScatter):
         result = node.shape.elements[1] if isinstance(node, ops.AllGatherStart) else node.shape
         pairs = zip(node.operands, result.leaves(), strict=True)
-        sizes = [(x.dims[node.dimensions[0]], y.dims[node.dimensions[0]]) for x, (_, y) in pairs]
+        axis = node.dimensions[0]
+        sizes = [(x.dims[axis], y.dims[axis]) for x, (_, y) in pairs if not is_chaining(x)]
         grows = not isinstance(node, ops.ReduceScatter)
         fits = all(a * size == b if grows else a == b * size for a, b in sizes)
     else:

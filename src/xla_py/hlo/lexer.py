@@ -23,15 +23,16 @@ def pattern(text: str) -> re.Pattern[str]:
 
 
 _SPACE = pattern(rf"\s*+(?:(?:{COMMENT})\s*+)*+")
-_NAME = pattern(rf"%?({NAME})")
+_NAME = pattern(rf"%?({NAME}):?")  # To XLA, `x:` is one more way to write a name.
 _INTEGER = pattern(r"-?\d++(?![.\w])")
 _STRING = pattern(ANY_STRING)
 _NEXT_PIECE = pattern(r"[%\w.+-]{1,40}|.")
 _CLOSING = {"{": "}", "[": "]", "(": ")"}
 _IN_BRACKETS = {
-    opening: pattern(rf'{STRING}|{COMMENT}|/\*|["\{opening}\{closing}]')
+    opening: pattern(rf"""{STRING}|=\s*+'[^'\n]*+'|{COMMENT}|/\*|["\{opening}\{closing}]""")
     for opening, closing in _CLOSING.items()
 }
+_IN_CONFIG = pattern(rf'{STRING}|["{{}}]')
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|[xX][0-9a-fA-F]+|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.S)
 _ESCAPED = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 
@@ -115,8 +116,8 @@ class Scanner:
                 self.fail_expecting(f"',' or '{closing}'")
         return tuple(items)
 
-    def end_of_brackets(self, start: int) -> int:
-        end = end_of_brackets(self.text, start)
+    def end_of_brackets(self, start: int, is_config: bool = False) -> int:
+        end = end_of_brackets(self.text, start, is_config)
         if end is None:
             self.fail(f"this '{self.text[start]}', or something inside it, is never closed", start)
         return end
@@ -143,10 +144,13 @@ class Scanner:
         self.fail(f"expected {expected}, but found {description}", help=help)
 
 
-def end_of_brackets(text: str, start: int) -> int | None:
-    """The position after the bracket that closes the one at `start`, if any does."""
+def end_of_brackets(text: str, start: int, is_config: bool = False) -> int | None:
+    """The position after the bracket that closes the one at `start`, if any does.
+
+    A `backend_config` is not HLO: it has no comments, and only double quotes.
+    """
     opening, depth = text[start], 0
-    for found in _IN_BRACKETS[opening].finditer(text, start):
+    for found in (_IN_CONFIG if is_config else _IN_BRACKETS[opening]).finditer(text, start):
         if found[0] in ('"', "/*"):
             break
         depth += (found[0] == opening) - (found[0] == _CLOSING[opening])

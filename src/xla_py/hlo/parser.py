@@ -11,7 +11,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation, Parameter
 from xla_py.hlo.foreign_text import explained
 from xla_py.hlo.instruction import OPS, Instruction
-from xla_py.hlo.lexer import NAME, STRING, pattern
+from xla_py.hlo.lexer import ANY_STRING, COMMENT, NAME, STRING, pattern
 from xla_py.hlo.limits import MAX_VALUES, TOO_MANY_VALUES, tuple_fault
 from xla_py.hlo.literal_text import read_literal
 from xla_py.hlo.module import Module
@@ -46,9 +46,10 @@ _ROOT = pattern(r"ROOT(?![\w.-])")
 _OPCODE = pattern(rf"({NAME})\s*+(?=[(/])")
 _CALL = pattern(rf"{NAME}\s*+\(")
 _ASSIGNMENT = pattern(rf"(?:ROOT\s++)?%?{NAME}\s*+=")
+_GAP = rf"(?:\s++|{COMMENT})*+"
 _STACK_FRAME_TABLE = pattern(
-    rf"(?:FileNames|FunctionNames)(?![\w.-])(?:\s++\d++\s++{STRING})*+"
-    r"|(?:FileLocations|StackFrames)(?![\w.-])(?:\s++\d++\s*+\{[^{}]*+\})*+"
+    rf"(?:FileNames|FunctionNames)(?![\w.-])(?:{_GAP}\d++{_GAP}(?:{ANY_STRING}))*+"
+    rf"|(?:FileLocations|StackFrames)(?![\w.-])(?:{_GAP}\d++{_GAP}\{{[^{{}}]*+\}})*+"
 )
 _INDEX_COMMENT = pattern(r"/\*index=\d++\*/")
 # An instruction as XLA prints it, as far as it can be split without knowing its op.
@@ -56,8 +57,8 @@ _USUAL_INSTRUCTION = pattern(
     rf"(?P<root>ROOT )?%?(?P<name>{NAME}) = "
     r"(?P<shape>\w++\[[^\]]*+\](?:\{[^{}]*+\})?|\([^()]*+\)) "
     r"(?P<opcode>[\w-]++)\((?P<operands>[\w%.,+/*= -]*+)\)"
-    r'(?P<attributes>(?:, (?!metadata=)\w++=(?:[\w.%>+-]++|\{[^{}"/]*+\})(?=[,\s]))*+)'
-    rf'(?:, metadata=(?P<metadata>\{{(?:[^{{}}"/]++|{STRING})*+\}})(?=[,\s]))?'
+    r'(?P<attributes>(?:, (?!metadata=)\w++=(?:[\w.%>+-]++|\{[^{}"\'/]*+\})(?=[,\s]))*+)'
+    rf'(?:, metadata=(?P<metadata>\{{(?:[^{{}}"\'/]++|{STRING})*+\}})(?=[,\s]))?'
     r"\s*+(?=(?P<more>[,/])?)"
 )
 
@@ -139,7 +140,7 @@ class _Parser(AttributeReader):
             elif key in ("replica_count", "num_partitions"):
                 module.annotations[key] = str(self.integer())
             else:
-                module.annotations[key] = self.verbatim()
+                module.annotations[key] = self.annotation(key)
 
     def _all_computations(self) -> Computation:
         """Reads to the end of the text; gives the one marked ENTRY, or else the last."""
@@ -178,7 +179,7 @@ class _Parser(AttributeReader):
 
     def _declared_parameter(self) -> None:
         self.name("a parameter, such as x: f32[2]")
-        self.expect(":", "after the parameter's name")
+        self.accept(":")
         self.shape()
 
     def _body(self, name: str, start: int, is_bare: bool = False) -> Computation:
@@ -354,11 +355,15 @@ class _Parser(AttributeReader):
         if shape is None:
             return self._defined(scope)
         name_start = self.position
-        if scope.is_bare and (name := self.name("an operand")) not in scope.names:
+        if scope.is_bare:
             number = scope.computation.parameter_count
-            parameter = Parameter(number=number, shape=shape, name=name)
-            parameter.location = self.location(start)
-            self._define(scope, parameter, is_root=False)
+            is_named = not (self.looks_at(",") or self.looks_at(")"))
+            name = self.name("an operand") if is_named else f"_{number}"
+            if not (is_named and name in scope.names):
+                parameter = Parameter(number=number, shape=shape, name=name)
+                parameter.location = self.location(start)
+                self._define(scope, parameter, is_root=False)
+                return parameter
         self.position = name_start
         operand = self._defined(scope)
         if not compatible(shape, operand.shape):

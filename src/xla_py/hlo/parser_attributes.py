@@ -85,7 +85,7 @@ class AttributeReader(ValueReader, ABC):
             elif key == "control-predecessors":
                 found.control_predecessors = self.sequence("{}", lambda: self._defined(scope))
             else:
-                found.annotations += ((key, self.verbatim()),)
+                found.annotations += ((key, self.annotation(key)),)
         if not seen.isdisjoint(_BRANCHES):
             if not seen.issuperset(_BRANCHES) or "branch_computations" in seen:
                 choice = "true_computation and false_computation, or else branch_computations"

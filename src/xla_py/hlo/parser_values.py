@@ -167,6 +167,7 @@ class ValueReader(Scanner):
                 self.fail(f"{field[1]} is given twice", field.start())
             fields[field[1]] = self.padding() if field[1] == "pad" else self._sizes()
         sizes = fields.get("size", ())
+        reversals = fields.pop("rhs_reversal", ())  # XLA takes any number of these.
         for name, values in fields.items():
             if len(values) != len(sizes):
                 message = f"the window has {len(sizes)} sizes, but its {name} has {len(values)}"
@@ -182,7 +183,7 @@ class ValueReader(Scanner):
                 pads[d].high,
                 fields.get("lhs_dilate", ones)[d],
                 fields.get("rhs_dilate", ones)[d],
-                "rhs_reversal" in fields and bool(fields["rhs_reversal"][d]),
+                reversals[d : d + 1] == (1,),
             )
             for d, size in enumerate(sizes)
         )
@@ -220,9 +221,12 @@ class ValueReader(Scanner):
         if not self.looks_at("{"):
             return self.string()
         start = self.position
-        end = self.end_of_brackets(start)
+        end = self.end_of_brackets(start, is_config=True)
         self.move_to(end)
         return self.text[start:end]
+
+    def annotation(self, key: str) -> str:
+        return self.config() if key == "backend_config" and self.looks_at("{") else self.verbatim()
 
     def verbatim(self) -> str:
         """The text of a value of any syntax, found by its brackets and strings."""

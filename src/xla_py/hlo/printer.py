@@ -164,7 +164,7 @@ def _string(text: str) -> str:
 
 
 def _config(text: str) -> str:
-    is_dictionary = text.startswith("{") and end_of_brackets(text, 0) == len(text)
+    is_dictionary = text.startswith("{") and end_of_brackets(text, 0, is_config=True) == len(text)
     return text if is_dictionary and text.isprintable() else _string(text)
 
 

@@ -17,6 +17,7 @@ from xla_py.hlo.device_groups import Grid, device_groups
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.base import blank, pack
+from xla_py.hlo.ops.collective import is_chaining
 from xla_py.hlo.ops.reduction import sole_op
 from xla_py.hlo.reference.conversion import convert
 from xla_py.hlo.types import Array, ElementType, Kind
@@ -110,12 +111,16 @@ class _Replica(Interpreter):
 
     def _collect(self, node: ops.Collective, group: tuple[int, ...], *operands: Array) -> Any:
         if not group:
-            return pack([np.zeros_like(x) for x in operands])
+            return pack([np.zeros_like(x) for x in operands[: len(node.data)]])
         offers = self._meeting.exchange(node, group, self._device, operands)
         position = group.index(self._device)
         if isinstance(node, ops.AllToAll) and not node.dimensions:
             return tuple(offer[position] for offer in offers)
-        results = pack([self._combine(node, xs, position) for xs in zip(*offers, strict=True)])
+        columns = list(zip(*offers, strict=True))[: len(node.data)]
+        if isinstance(node, ops.CollectiveBroadcast) and node.has_dynamic_root:
+            roots = np.clip(operands[-1], 0, len(group) - 1)
+            return pack([xs[root] for xs, root in zip(columns, roots, strict=True)])
+        results = pack([self._combine(node, xs, position) for xs in columns])
         if isinstance(node, ops.AllGatherStart | ops.CollectivePermuteStart):
             return pack(operands), results, *map(blank, node.shape.elements[2:])
         return results
@@ -129,7 +134,11 @@ class _Replica(Interpreter):
         if isinstance(node, ops.AllReduce | ops.AllReduceStart):
             return self._total(node, xs)
         if isinstance(node, ops.ReduceScatter):
-            return own_block(self._total(node, xs), node.dimensions[0])
+            total = self._total(node, xs)
+            return total if is_chaining(total) else own_block(total, node.dimensions[0])
+        joins = isinstance(node, ops.AllGather | ops.AllGatherStart | ops.AllToAll)
+        if joins and is_chaining(xs[0]):
+            return xs[position]
         if isinstance(node, ops.AllGather | ops.AllGatherStart):
             return np.concatenate(xs, node.dimensions[0])
         if isinstance(node, ops.AllToAll):

@@ -43,6 +43,7 @@ class Collective(Instruction):
     operand = Operand(0)
     channel_id: int | None = attribute(Syntax.INT, None)
     constrain_layout: bool = False
+    has_dynamic_root: bool = False
 
     @property
     def has_side_effect(self) -> bool:
@@ -54,17 +55,30 @@ class Collective(Instruction):
         """Whether it can run with one device in all."""
         raise NotImplementedError
 
+    @property
+    def data(self) -> tuple[Instruction, ...]:
+        """The operands that have a result each."""
+        return self.operands[:-1] if self.has_dynamic_root else self.operands
+
     def infer_shape(self) -> Shape:
-        checks.at_least(self, 1)
-        return checks.one_or_tuple([checks.array(self, x).without_layouts() for x in self.operands])
+        checks.at_least(self, 1 + self.has_dynamic_root)
+        if self.has_dynamic_root:
+            roots = Shape(ElementType.S32, [len(self.data)])
+            checks.operand_is(self, "the last operand, of roots,", self.operands[-1], roots)
+        shapes = [checks.array(self, x).without_layouts() for x in self.data]
+        return checks.one_or_tuple(shapes)
 
     def require_single_device(self) -> None:
         if not self.is_single_device:
-            self.unsupported("it needs several devices, but there is one")
+            self.unsupported(
+                "it needs several devices, but there is one",
+                "state replica_count or num_partitions in the header, "
+                "or give the command --replicas or --partitions",
+            )
 
     def evaluate(self, *operands: Any) -> Any:
         self.require_single_device()
-        return operands if self.shape.is_tuple else operands[0]
+        return operands[: len(self.data)] if self.shape.is_tuple else operands[0]
 
 
 class _Grouped(Collective):
@@ -102,6 +116,14 @@ class _Reducing(_GloballyGrouped):
     mode: str = attribute(Syntax.WORD, "")
 
 
+def is_chaining(x: Instruction | Array) -> bool:
+    """PyTorch/XLA orders collectives by passing a scalar through them, after the arrays.
+
+    It has no dimension to cut or join, so it is only reduced, or else kept.
+    """
+    return not (x.dims if isinstance(x, Instruction) else x.shape)
+
+
 def _resized(node: AllGather | AllGatherStart | ReduceScatter, result: Shape, grow: bool) -> Shape:
     """The operands' shapes with one dimension scaled by the group size that `result` implies."""
     axis = checks.one_dimension(node, node.dimensions, node.operand)
@@ -113,6 +135,9 @@ def _resized(node: AllGather | AllGatherStart | ReduceScatter, result: Shape, gr
     devices = max(large // small, 1) if small > 0 else 1
     shapes = []
     for operand in node.operands:
+        if is_chaining(operand):
+            shapes.append(operand.shape.without_layouts())
+            continue
         checks.one_dimension(node, node.dimensions, operand)
         parts = checks.extents(operand.shape)
         size, dynamic = parts[axis]
@@ -125,6 +150,12 @@ def _resized(node: AllGather | AllGatherStart | ReduceScatter, result: Shape, gr
 
 class AllReduce(_Reducing, opcode="all-reduce"):
     """Combines each element across the devices of a group."""
+
+
+class CollectiveReduce(AllReduce, opcode="collective-reduce"):
+    """An `all-reduce` whose result is defined only on one device of each group."""
+
+    has_dynamic_root: bool = attribute(Syntax.BOOL, False)
 
 
 class AllReduceStart(_Reducing, opcode="all-reduce-start"):
@@ -232,13 +263,14 @@ class AllToAll(_Grouped, opcode="all-to-all"):
 
     @property
     def is_single_device(self) -> bool:
-        return super().is_single_device and len(self.operands) == 1
+        return super().is_single_device and (len(self.operands) == 1 or bool(self.dimensions))
 
     def infer_shape(self) -> Shape:
         shape = super().infer_shape()
         if not self.dimensions:
             return shape if shape.is_tuple else Shape.tuple_of([shape])
-        checks.one_dimension(self, self.dimensions, self.operand)
+        for operand in (self.operand, *(x for x in self.operands[1:] if not is_chaining(x))):
+            checks.one_dimension(self, self.dimensions, operand)
         return shape
 
 
@@ -279,9 +311,13 @@ class RaggedAllToAll(_Grouped, opcode="ragged-all-to-all"):
 
 
 class CollectiveBroadcast(_Grouped, opcode="collective-broadcast"):
-    """Gives every device of a group the operand of its first, and any other device zeros."""
+    """Gives every device of a group the operand of its first, and any other device zeros.
+
+    With `has_dynamic_root`, a last operand says which position of the group sends each array.
+    """
 
     needs_everyone = False
+    has_dynamic_root: bool = attribute(Syntax.BOOL, False)
 
 
 class _Permuting(Collective):

@@ -106,6 +106,7 @@ class ScaledDot(_Contraction, opcode="scaled-dot"):
     arity = 4
     lhs_scale = Operand(2)
     rhs_scale = Operand(3)
+    algorithm: str = attribute(Syntax.WORD, "")
 
     def infer_shape(self) -> Shape:
         for operand, scale in ((self.lhs, self.lhs_scale), (self.rhs, self.rhs_scale)):
@@ -199,6 +200,7 @@ class Convolution(_Product, opcode="convolution"):
     feature_group_count: int = attribute(Syntax.INT, 1)
     batch_group_count: int = attribute(Syntax.INT, 1)
     operand_precision: tuple[str, ...] = attribute(Syntax.WORDS, ())
+    algorithm: str = attribute(Syntax.WORD, "")
     convolution_kind: str = attribute(Syntax.WORD, "")
     sparsity_config: str = attribute(Syntax.VERBATIM, "")
 

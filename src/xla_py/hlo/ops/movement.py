@@ -134,6 +134,29 @@ class Reverse(Movement, opcode="reverse"):
         return np.flip(x, self.dimensions) if self.dimensions else x
 
 
+class Shuffle(Instruction, opcode="shuffle"):
+    """Rotates each of `dimensions` towards its start, by its shift."""
+
+    arity = 1
+    operand = Operand(0)
+    dimensions: tuple[int, ...] = attribute(Syntax.INTS)
+    mode: str = attribute(Syntax.WORD, choices=("rotate",))
+    shifts: tuple[int, ...] = attribute(Syntax.INTS)
+
+    def infer_shape(self) -> Shape:
+        shape = checks.array(self, self.operand)
+        checks.dimensions(self, "dimensions", self.dimensions, self.operand)
+        if len(self.shifts) != len(self.dimensions):
+            self.fail(f"has {len(self.dimensions)} dimensions, but {len(self.shifts)} shifts")
+        return shape.without_layouts()
+
+    def evaluate(self, *operands: Any) -> Array:
+        x: Array = operands[0]
+        for d, shift in zip(self.dimensions, self.shifts, strict=True):
+            x = np.roll(x, -shift % max(x.shape[d], 1), d)
+        return x
+
+
 class Slice(Movement, opcode="slice"):
     slice: tuple[SliceDim, ...] = attribute(Syntax.SLICE)
     __match_args__ = ("operand", "slice")

@@ -81,11 +81,9 @@ class GetTupleElement(Instruction, opcode="get-tuple-element"):
 
 
 class AfterAll(Instruction, opcode="after-all"):
-    """Joins tokens into one. A token evaluates to None."""
+    """A token that follows its operands, which are tokens or data. A token evaluates to None."""
 
     def infer_shape(self) -> Shape:
-        for operand in self.operands:
-            checks.operand_is(self, "each operand", operand, TOKEN)
         return TOKEN
 
     def evaluate(self, *operands: Any) -> None:

@@ -15,19 +15,21 @@ from xla_py.hlo.builder import Value, constant, select, stack
 from xla_py.hlo.device_groups import Grid, Groups, device_groups
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.collective import is_chaining
 from xla_py.hlo.ops.reduction import sole_op
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.dce import dce
 from xla_py.passes.devices.shards import looked_up
 from xla_py.passes.expand import single_device
-from xla_py.passes.expand.idioms import operands_of
+from xla_py.passes.expand.idioms import operands_of, slice_at
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 
 COLLECTIVE_TARGET = "xla_py.collective"
 
 _Reducing = ops.AllReduce | ops.AllReduceStart | ops.ReduceScatter
+_Joining = ops.AllGather | ops.AllGatherStart | ops.AllToAll
 
 
 class _Kind(IntEnum):
@@ -102,14 +104,20 @@ class _Exchange:
         if isinstance(node, ops.AllToAll) and not node.dimensions:
             row = stack(operands)
             results = list(self._send(_Kind.ALL_TO_ALL, row, row.dims))
+        elif isinstance(node, ops.CollectiveBroadcast) and node.has_dynamic_root:
+            results = list(map(self._from_root, operands[:-1], operands[-1]))
         else:
-            results = [self._lower_one(x) for x in operands]
+            results = [self._lower_one(Value(x)) for x in node.data]
         return single_device.with_results(node, results)
 
     def _lower_one(self, x: Value) -> Value:
         node = self.node
         if isinstance(node, ops.AllReduce | ops.AllReduceStart):
             return self._reduce(node, _Kind.ALL_REDUCE, x, x.dims)
+        if is_chaining(x.node) and isinstance(node, ops.ReduceScatter):
+            return self._reduce(node, _Kind.ALL_REDUCE, x, ())
+        if is_chaining(x.node) and isinstance(node, _Joining):
+            return x
         if isinstance(node, ops.ReduceScatter):
             row = self._split(x, node.dimensions[0])
             return self._reduce(node, _Kind.REDUCE_SCATTER, row, row.dims[1:])
@@ -124,6 +132,12 @@ class _Exchange:
             sources = _array(senders.get(position, -1) for position in range(self.size))
             return self._send(_Kind.PERMUTE, x, x.dims, sources=sources)
         return self._send(_Kind.BROADCAST, x, x.dims)
+
+    def _from_root(self, x: Value, root: Value) -> Value:
+        """The communicator's root is fixed, so every member sends, and each picks."""
+        if self.size * len(self.groups) != self.grid.size or len(set(map(len, self.groups))) > 1:
+            self.node.unsupported("has_dynamic_root needs equal groups that hold every device")
+        return slice_at(self._send(_Kind.ALL_GATHER, x, (self.size, *x.dims)), root)
 
     def _reduce(self, node: _Reducing, kind: _Kind, x: Value, dims: tuple[int, ...]) -> Value:
         op, own = sole_op(node.to_apply), x.element_type

@@ -6,7 +6,7 @@ import functools
 import operator
 
 from xla_py.hlo import ops
-from xla_py.hlo.builder import Value, iota, make_complex, select, stack
+from xla_py.hlo.builder import Value, concatenate, iota, make_complex, select, stack
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
@@ -23,6 +23,15 @@ def broadcast_scalar_operands(node: Instruction) -> Instruction | None:
     if first.shape.dims == last.shape.dims == node.shape.dims:
         return None
     return node.clone([x.broadcast_to(node.dims).node for x in operands_of(node)])
+
+
+@RULES.rule(ops.Shuffle)
+def rotate_by_slices(node: ops.Shuffle) -> Instruction:
+    x = Value(node.operand)
+    for d, shift in zip(node.dimensions, node.shifts, strict=True):
+        before, cut = (slice(None),) * d, shift % max(x.dims[d], 1)
+        x = concatenate([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], d)
+    return x.node
 
 
 @RULES.rule(ops.Constant)

@@ -113,7 +113,7 @@ def _bitcast_convert(node: ops.BitcastConvert, x: Padded) -> list[Padded]:
 @_rule(ops.AllReduce, ops.AllGather, ops.AllToAll, ops.ReduceScatter)
 @_rule(ops.CollectiveBroadcast, ops.CollectivePermute)
 def _collective(node: Collective, *operands: Padded) -> list[Padded]:
-    pairs = zip(_redo(node, operands, {}), operands, strict=True)
+    pairs = zip(_redo(node, operands, {}), operands[: len(node.data)], strict=True)
     return [Padded(result.data, x.sizes) for result, x in pairs]
 
 

@@ -76,7 +76,7 @@ def copy_own_rows(node: ops.RaggedAllToAll) -> Instruction:
 @RULES.rule(Collective)
 def keep_own_operands(node: Collective) -> Instruction:
     node.require_single_device()
-    results = operands_of(node)
+    results = operands_of(node)[: len(node.data)]
     if getattr(node, "source_target_pairs", None) == ():
         results = [x.full_like(0) for x in results]  # A device that is sent nothing gets zeros.
     return with_results(node, results)

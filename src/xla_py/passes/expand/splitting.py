@@ -134,6 +134,9 @@ class Splitter(Generic[Parts]):
             return operands
         if isinstance(node, ops.GetTupleElement):
             return self.elements(operands[0])[node.index]
+        if isinstance(node, ops.AfterAll):
+            pairs = zip(operands, node.operands, strict=True)
+            return self.keep(node.clone([self.pack(tree, x.shape, node) for tree, x in pairs]))
         if isinstance(node, ops.OptBarrier | ops.While | ops.Conditional | ops.Call | ops.Fusion):
             return self._control_flow(node, operands)
         return self.lower(node, operands)
