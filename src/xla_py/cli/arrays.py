@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ import click
 import numpy as np
 
 from xla_py.cli.files import RAW_BYTES
-from xla_py.cli.matching import Slot, in_order, slots_of
+from xla_py.cli.matching import Slot, by_position, in_order, slots_of
 from xla_py.cli.numpy_files import Stored, stored_arrays
 from xla_py.errors import ArgumentError
 from xla_py.files import replacing
 from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape
+from xla_py.hlo.stacks import stacked
 from xla_py.hlo.types import Array, ElementType, Kind
 
 _BYTE = np.dtype("V1")
@@ -25,18 +27,25 @@ _RANDOM_INTEGER_LIMIT = 8
 
 
 def arguments(module: Module, files: Sequence[Path], seed: int) -> list[Any]:
-    """One value for each parameter, from `files` if there are any."""
-    parameters = module.entry.parameters
-    slots = slots_of(parameters, [parameter.shape for parameter in parameters])
+    """One value for each parameter, from `files` if there are any.
+
+    For several devices, an array may be a stack with an entry for each.
+    """
+    from xla_py.client.replicated import copies_of
+    from xla_py.passes.devices import needs_devices
+
+    parameters, copies = module.entry.parameters, copies_of(module)
+    slots = slots_of(parameters)
     if files:
         with ExitStack() as archives:
             found = [entry for path in files for entry in stored_arrays(path, archives)]
-            _check_count(found, slots)
-            arrays = list(map(_read, in_order(found, slots), slots))
+            read = partial(_read, copies=copies if len(found) == len(slots) else 1)
+            stored = _sets(found, slots, copies)
+            sets = [list(map(read, in_order(each, slots), slots)) for each in stored]
     else:
-        generator = np.random.default_rng(seed)
-        arrays = [_random(slot.shape, generator) for slot in slots]
-    remaining = iter(arrays)
+        generator, count = np.random.default_rng(seed), copies if needs_devices(module) else 1
+        sets = [[_random(slot.shape, generator) for slot in slots] for _ in range(count)]
+    remaining = iter(stacked(sets) if len(sets) > 1 else sets[0])
     return [_nest(parameter.shape, remaining) for parameter in parameters]
 
 
@@ -82,17 +91,22 @@ def _random(shape: Shape, generator: np.random.Generator) -> Array:
     return np.asarray(normal).astype(element_type.dtype)
 
 
-def _check_count(found: Sequence[Stored], slots: Sequence[Slot]) -> None:
-    if len(found) != len(slots):
+def _sets(found: Sequence[Stored], slots: Sequence[Slot], copies: int) -> list[Sequence[Stored]]:
+    """The files hold one set of arguments, or one for each copy of the program in turn."""
+    count = len(slots)
+    if len(found) not in (count, count * copies):
         listing = ", ".join(f"{slot.name}: {slot.shape}" for slot in slots[:8])
+        each = f", or {count * copies} for {copies} devices" * (copies > 1)
         raise ArgumentError(
-            f"the module takes {len(slots)} array{'s' * (len(slots) != 1)}, "
+            f"the module takes {count} array{'s' * (count != 1)}{each}, "
             f"but the files hold {len(found)}",
-            help=f"it takes ({listing}{', ...' * (len(slots) > 8)})",
+            help=f"it takes ({listing}{', ...' * (count > 8)})",
         )
+    ordered = by_position(found)
+    return [ordered[i : i + count] for i in range(0, len(found), count)] if count else [[]]
 
 
-def _read(entry: Stored, slot: Slot) -> Array:
+def _read(entry: Stored, slot: Slot, copies: int) -> Array:
     shape, element_type = slot.shape, slot.shape.element_type
     wanted = element_type.dtype
 
@@ -101,6 +115,7 @@ def _read(entry: Stored, slot: Slot) -> Array:
             size == bound or (d in shape.dynamic and 0 <= size < bound)
             for d, (size, bound) in enumerate(zip(dims, shape.dims, strict=True))
         )
+        dims_fit |= copies > 1 and dims == (copies, *shape.dims)
         is_nameless = dtype == _BYTE and _stored_type(wanted).names
         if not (dims_fit and (is_nameless or dtype.newbyteorder("=") == _stored_type(wanted))):
             name = dtype.names[0] if dtype.names and dtype.itemsize == 1 else dtype.name

@@ -14,6 +14,7 @@ from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json
+from xla_py.cli.running import compiled
 from xla_py.units import duration
 
 _MIN_SAMPLES = 3
@@ -27,10 +28,12 @@ _SAMPLE_SECONDS = 1e-3
 @options.backend
 @options.seed
 @options.library
+@options.plugin
 @click.option(
     "--seconds", type=click.FloatRange(0, 86400), default=1.0, help="How long to keep calling it."
 )
 @options.as_json
+@options.devices
 @options.shapes
 def bench(
     file: str, files: tuple[Path, ...], backend: str, seed: int, seconds: float, as_json: bool
@@ -41,25 +44,28 @@ def bench(
     """
     with progress("compiling"):
         # Importing the compiler and starting LLVM happen once in a process, not for each module.
-        xla_py.compile("x = f32[8] parameter(0) y = f32[8] negate(x)", backend=backend)
+        warming = xla_py.parse_hlo("x = f32[8] parameter(0) y = f32[8] negate(x)")
+        compiled(warming, arrays.arguments(warming, (), seed), backend)
         start = time.perf_counter()
         module = read_module(file)
-        parsed = time.perf_counter()
-        executable = xla_py.compile(module, backend=backend)
-        compiled = time.perf_counter()
+        parse_seconds = time.perf_counter() - start
         arguments = arrays.arguments(module, files, seed)
+        start = time.perf_counter()
+        job = compiled(module, arguments, backend, is_timed=True)
+        compile_seconds = time.perf_counter() - start
     with progress(f"timing for {seconds:g} s", is_still=True):
-        samples, calls = _sample(lambda: executable(*arguments), seconds)
+        samples, calls = _sample(job.call, seconds)
 
-    median, scratch = statistics.median(samples), executable.memory.temp_bytes
+    median, scratch = statistics.median(samples), job.scratch_bytes
     threads = xla_py.get_num_threads()
     if as_json:
         report = {
             "module": module.name,
             "backend": backend,
             "threads": threads,
-            "parse_seconds": parsed - start,
-            "compile_seconds": compiled - parsed,
+            "devices": job.devices,
+            "parse_seconds": parse_seconds,
+            "compile_seconds": compile_seconds,
             "run_seconds": median,
             "best_run_seconds": min(samples),
             "calls": calls,
@@ -67,9 +73,10 @@ def bench(
         }
         echo_json(report)
         return
-    click.echo(f"{module.name} on {backend}, {threads} thread{'s' * (threads != 1)}")
-    click.echo(f"parse    {duration(parsed - start)}")
-    click.echo(f"compile  {duration(compiled - parsed)}")
+    devices = f", {job.devices} devices" * (job.devices > 1)
+    click.echo(f"{module.name} on {backend}, {threads} thread{'s' * (threads != 1)}{devices}")
+    click.echo(f"parse    {duration(parse_seconds)}")
+    click.echo(f"compile  {duration(compile_seconds)}")
     click.echo(
         f"run      {duration(median)} (median; best {duration(min(samples))}; {calls} calls)"
     )

@@ -69,6 +69,7 @@ class _CannotCheck(click.ClickException):
 @options.seed
 @options.as_json
 @options.library
+@options.devices
 @options.shapes
 def check(nan: bool, **given: Any) -> None:
     """Compare backends with the interpreter, and find where they part.

@@ -10,11 +10,18 @@ from xla_py.hlo.module import Module
 from xla_py.loading import load, load_bytes
 
 SHAPES, RAW_BYTES = "xla_py.shapes", "xla_py.raw_bytes"
+REPLICAS, PARTITIONS = "xla_py.replicas", "xla_py.partitions"
 """Where options leave their values in Click's context."""
 
 
 def read_module(file: str) -> Module:
-    shapes = click.get_current_context().meta.get(SHAPES) or None
+    given = click.get_current_context().meta
+    shapes = given.get(SHAPES) or None
     if file == "-":
-        return load_bytes(sys.stdin.buffer.read(), "<stdin>", shapes)
-    return load(file, shapes)
+        module = load_bytes(sys.stdin.buffer.read(), "<stdin>", shapes)
+    else:
+        module = load(file, shapes)
+    for key, option in (("replica_count", REPLICAS), ("num_partitions", PARTITIONS)):
+        if given.get(option):
+            module.annotations[key] = str(given[option])
+    return module

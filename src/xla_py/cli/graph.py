@@ -11,7 +11,7 @@ import xla_py
 from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
-from xla_py.cli.reports import write_text
+from xla_py.cli.reports import echo_note, write_text
 
 
 @click.command()
@@ -43,6 +43,7 @@ from xla_py.cli.reports import write_text
 @options.pipeline_backend
 @options.seed
 @options.library
+@options.devices
 @options.shapes
 def graph(
     file: str,
@@ -74,12 +75,13 @@ def graph(
         raise click.UsageError("--time needs --backend cpu.")
     with progress("compiling") as update:
         module = read_module(file)
-        pipeline = [] if as_given and not timed else options.pipeline(passes, backend)
+        pipeline = [] if as_given and not timed else options.pipeline(module, passes, backend)
         count, stage = (0, "as given") if as_given else _stage(pipeline, before, after)
         seconds, total = {}, 0.0
         if timed:
-            from xla_py.client import profiling
+            from xla_py.client import callbacks, profiling
 
+            echo_note(callbacks.zeros_note(module))
             update("timing")
             timing = profiling.measure(
                 module, arrays.arguments(module, files, seed), pipeline=pipeline

@@ -25,11 +25,11 @@ class Slot(NamedTuple):
     shape: Shape
 
 
-def slots_of(parameters: Sequence[Parameter], shapes: Sequence[Shape]) -> list[Slot]:
+def slots_of(parameters: Sequence[Parameter]) -> list[Slot]:
     slots = []
-    for parameter, shape in zip(parameters, shapes, strict=True):
+    for parameter in parameters:
         stems = parameter.name, re.sub(r"\.\d+$", "", parameter.name)
-        for path, leaf in shape.leaves():
+        for path, leaf in parameter.shape.leaves():
             if leaf.is_array:
                 name, short_name = (".".join([stem, *map(str, path)]) for stem in stems)
                 slots.append(Slot(name, short_name, leaf))
@@ -37,9 +37,8 @@ def slots_of(parameters: Sequence[Parameter], shapes: Sequence[Shape]) -> list[S
 
 
 def in_order(found: Sequence[Stored], slots: Sequence[Slot]) -> list[Stored]:
-    """The array for each slot. There must be as many of each."""
+    """The array for each slot. `found` has as many, as `by_position` orders them."""
     places = _places(slots, {entry.key for entry in found})
-    found = _by_position(found)
     named = {places[entry.key]: entry for entry in found if entry.key in places}
     others = [entry for entry in found if entry.key not in places]
     is_positional = [bool(_POSITIONAL.fullmatch(entry.key)) for entry in others]
@@ -56,7 +55,7 @@ def in_order(found: Sequence[Stored], slots: Sequence[Slot]) -> list[Stored]:
     for file in dict.fromkeys(entry.file for entry in others):
         unnamed = [p for p, e in enumerate(found) if e.file == file and e.key not in places]
         _refuse_doubt([found[p] for p in unnamed], [slots[p].shape for p in unnamed])
-    return found
+    return list(found)
 
 
 def _places(slots: Sequence[Slot], keys: set[str]) -> dict[str, int]:
@@ -68,7 +67,7 @@ def _places(slots: Sequence[Slot], keys: set[str]) -> dict[str, int]:
     return short if keys == short.keys() else short | full
 
 
-def _by_position(found: Sequence[Stored]) -> list[Stored]:
+def by_position(found: Sequence[Stored]) -> list[Stored]:
     """In each archive, the arrays `arr_0`, `arr_1` and so on change places to be in that order."""
     ordered = list(found)
     for file in dict.fromkeys(entry.file for entry in found):

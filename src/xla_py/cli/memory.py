@@ -34,6 +34,7 @@ _CHART_COLUMNS, _CHART_ROWS, _MAX_BAR_WIDTH = 64, 6, 4
 @click.option("--top", type=click.IntRange(min=1), default=10, help="How many arrays to list.")
 @options.as_json
 @options.library
+@options.devices
 @options.shapes
 def memory(file: str, backend: str, donate: tuple[int, ...], top: int, as_json: bool) -> None:
     """Show a module's memory over time, and what holds it at the peak.

@@ -40,6 +40,7 @@ _STAGES = {
 @options.as_json
 @options.output("Write to this file instead of standard output.")
 @options.library
+@options.devices
 @options.shapes
 def opt(
     file: str | None,
@@ -77,6 +78,9 @@ def opt(
 def _lowered(module: Module, stage: str, backend: str) -> str:
     if stage == "ptx" and backend != "cuda":
         raise click.UsageError("--emit ptx needs --backend cuda.")
+    from xla_py.passes.devices import passes_for_devices
+
+    xla_py.passes.run_pipeline(module, passes_for_devices(module))
     # LLVM is slow to import, and passes do not need it.
     lower = importlib.import_module(f"xla_py.backends.{backend}").lower
     return str(getattr(lower(module), _STAGES[stage])())

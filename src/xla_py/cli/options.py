@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import click
 
 import xla_py
-from xla_py.cli.files import RAW_BYTES, SHAPES
+from xla_py.cli.files import PARTITIONS, RAW_BYTES, REPLICAS, SHAPES
 from xla_py.cli.paths import InputPath, UserPath, add_input, refuse_to_lose
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -99,6 +99,13 @@ shapes = _kept(
 )
 
 
+def devices(command: Command) -> Command:
+    for key, noun in ((PARTITIONS, "partitions"), (REPLICAS, "replicas")):
+        description = f"The number of {noun}.  [default: the module's own]"
+        command = _kept(key, f"--{noun}", type=click.IntRange(min=1), help=description)(command)
+    return command
+
+
 def argument_files(command: Command) -> Command:
     files = click.argument("files", metavar="[ARG.npy]...", nargs=-1, type=EXISTING_FILE)
     description = (
@@ -118,10 +125,12 @@ def passes(description: str) -> Callable[[Command], Command]:
     )
 
 
-def pipeline(names: Sequence[str], backend: str) -> list[xla_py.passes.Pass]:
+def pipeline(module: xla_py.Module, names: Sequence[str], backend: str) -> list[xla_py.passes.Pass]:
     """The passes that `--passes` names, and then those of the backend."""
+    from xla_py.passes.devices import passes_for_devices
+
     own = importlib.import_module(f"xla_py.backends.{backend}").PIPELINE
-    return [*map(xla_py.passes.lookup, names), *own]
+    return [*passes_for_devices(module, list(map(xla_py.passes.lookup, names))), *own]
 
 
 def output(description: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

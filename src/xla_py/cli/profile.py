@@ -11,7 +11,7 @@ import click
 from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
-from xla_py.cli.reports import echo_json, echo_table, write_text
+from xla_py.cli.reports import echo_json, echo_note, echo_table, write_text
 from xla_py.units import duration
 
 
@@ -20,9 +20,11 @@ from xla_py.units import duration
 @options.argument_files
 @options.seed
 @options.library
+@options.plugin
 @options.output("Write a trace of one run here, for Perfetto.")
 @click.option("--top", type=click.IntRange(min=1), default=20, help="How many kernels to list.")
 @options.as_json
+@options.devices
 @options.shapes
 def profile(
     file: str, files: tuple[Path, ...], seed: int, output: Path | None, top: int, as_json: bool
@@ -31,10 +33,11 @@ def profile(
 
     FILE and the arguments are as for `run`.
     """
-    from xla_py.client import profiling
+    from xla_py.client import callbacks, profiling
 
     with progress("profiling", is_still=True):
         module = read_module(file)
+        echo_note(callbacks.zeros_note(module))
         report = profiling.profile(module, arrays.arguments(module, files, seed))
     kernels = sorted(report.kernels, key=lambda kernel: -kernel.seconds)
     if output:

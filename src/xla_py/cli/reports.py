@@ -25,6 +25,11 @@ def write_text(text: str, output: Path | None) -> None:
         click.echo(data, nl=False)
 
 
+def echo_note(note: str) -> None:
+    if note:
+        click.echo(f"note: {note}", err=True)
+
+
 def echo_json(report: object) -> None:
     click.echo(json.dumps(report))
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-import xla_py
 from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
+from xla_py.cli.running import compiled
 from xla_py.hlo.literal import named_leaves
 from xla_py.hlo.shape import Shape
 
@@ -21,6 +21,8 @@ from xla_py.hlo.shape import Shape
 @options.backend
 @options.seed
 @options.library
+@options.plugin
+@options.devices
 @options.shapes
 def run(file: str, files: tuple[Path, ...], output: Path | None, backend: str, seed: int) -> None:
     """Compile a module and run it once.
@@ -31,11 +33,18 @@ def run(file: str, files: tuple[Path, ...], output: Path | None, backend: str, s
     with progress("compiling") as update:
         module = read_module(file)
         arguments = arrays.arguments(module, files, seed)
-        executable = xla_py.compile(module, backend=backend)
+        job = compiled(module, arguments, backend)
         update("running")
-        results = dict(named_leaves(executable(*arguments)))
+        results = dict(named_leaves(job.collected(job.call())))
     if output:
         arrays.save(output, results)
+    elif job.copies > 1:
+        noun = "device" if job.copies == job.devices else "replica"
+        results = {
+            f"{name} on {noun} {i}": stack[i, ...]
+            for name, stack in results.items()
+            for i in range(job.copies)
+        }
     for name, array in results.items():
         heading = f"{name}: {Shape(array.dtype, array.shape)}"
         separator = "\n" if array.ndim > 1 else " "

@@ -13,6 +13,8 @@ from xla_py.client.dynamic import has_dynamic_boundary
 from xla_py.errors import UnsupportedError
 from xla_py.hlo.metadata import Origins, printable
 from xla_py.hlo.module import Module
+from xla_py.passes import run_pipeline
+from xla_py.passes.devices import passes_for_devices
 from xla_py.passes.expand.dynamic import remove_dynamic_dimensions
 from xla_py.passes.planning.plan import Buffer, Plan, Space
 from xla_py.passes.planning.usage import Usage, instruction_of
@@ -131,6 +133,7 @@ def memory_report(
 def _plan(module: Module, backend: str, donate: Iterable[int]) -> tuple[Plan, int]:
     """The plan, and the bytes that each thread needs besides."""
     donated = parameter_numbers(donate, len(module.entry.parameters))
+    run_pipeline(module, passes_for_devices(module))
     if has_dynamic_boundary(module):
         remove_dynamic_dimensions(module)
     if backend == "cpu":

@@ -12,12 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from xla_py.backends import cpu
-from xla_py.backends.cpu.probes import Probes
+from xla_py.client.callbacks import stand_in_for_callbacks
 from xla_py.client.compilation import compile, private_module
-from xla_py.client.dynamic import has_dynamic_boundary
-from xla_py.client.native import NativeExecutable
-from xla_py.errors import UnsupportedError
+from xla_py.client.probed import Probed
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
@@ -112,19 +109,21 @@ def measure(
     seconds: float = 0.5,
     pipeline: Sequence[Pass | str] | None = None,
 ) -> Timing:
-    """Compiles the module for the CPU with timers, and runs it for about so long."""
+    """Compiles the module for the CPU with timers, and runs it for about so long.
+
+    On several devices, the figures are their average. A Python callback of JAX's gives zeros.
+    """
     module = private_module(module)
-    if has_dynamic_boundary(module):
-        raise UnsupportedError("a module with dynamic parameters or results cannot be profiled")
-    probes = Probes(get_num_threads())
-    executable = NativeExecutable(module, lambda m: cpu.Lowered(m, (), pipeline, probes).artifact())
+    stand_in_for_callbacks(module, with_zeros=True)
+    probed = Probed(module, arguments, pipeline)
+    module, probes = probed.module, probed.probes
     module.name_uniquely()
     announce("running")
-    executable(*arguments)
-    probes.log[:] = 0
-    runs, elapsed = _repeat(lambda: executable(*arguments), seconds)
-    totals = (probes.totals() / runs).tolist()
-    tick = elapsed / runs / totals[0][0]  # Probe 0 is the whole entry function.
+    probed.run()
+    probed.clear()
+    runs, elapsed = _repeat(probed.run, seconds)
+    totals = (probes.totals() / (runs * probed.devices)).tolist()
+    tick = probed.busy_seconds(elapsed) / runs / totals[0][0]  # Probe 0 is the entry function.
 
     # These are sums, since a loop may hold two copies of its body.
     kernels: dict[Instruction, float] = defaultdict(float)
@@ -137,9 +136,9 @@ def measure(
             kernels[node] += ticks * tick
             launches[node] += calls
     shares = {kernel: _fractions(parts[kernel]) for kernel in kernels}
-    probes.log[:] = 0
-    executable(*arguments)
-    return Timing(module, elapsed / runs, dict(kernels), launches, shares, _trace(probes, tick))
+    probed.clear()
+    probed.run()
+    return Timing(module, elapsed / runs, dict(kernels), launches, shares, _trace(probed, tick))
 
 
 def _fractions(amounts: dict[Instruction, float]) -> dict[Instruction, float]:
@@ -245,16 +244,16 @@ def _peak_flops() -> float:
     return 2 * math.prod(dims) / _best_seconds(text, (m, k), (k, n))
 
 
-def _trace(probes: Probes, tick: float) -> dict[str, Any]:
-    events = list(probes.events())
+def _trace(probed: Probed, tick: float) -> dict[str, Any]:
+    events, threads = list(probed.probes.events()), len(probed.probes.log) // probed.devices
     origin = min(event.start for event in events)
     return {
         "traceEvents": [
             {
                 "name": probe.node.name,
                 "ph": "X",
-                "pid": 0,
-                "tid": worker,
+                "pid": worker // threads,
+                "tid": worker % threads,
                 "ts": (start - origin) * tick * 1e6,
                 "dur": (end - start) * tick * 1e6,
                 "args": {"shape": str(probe.node.shape)},

@@ -11,7 +11,7 @@ A native host then runs the artifact through `RunOnThreads` of `csrc/collectives
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,9 @@ from xla_py.hlo.device_groups import MAX_DEVICES, Grid, Groups, device_groups
 from xla_py.hlo.module import Module, Signature
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.sharding import Sharding
-from xla_py.passes.devices import is_whole_program, lower_collectives, partition
+from xla_py.hlo.stacks import is_stacked, stacked, unstacked
+from xla_py.passes import Pass, run_pipeline
+from xla_py.passes.devices import is_whole_program, lower_collectives, needs_devices, partition
 from xla_py.runtime._collectives import run_on_threads
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.specs import check_count
@@ -57,12 +59,55 @@ class PerDevice:
         lower_collectives(module)
         return module
 
-    def native(self, donate: Iterable[int] = ()) -> NativeExecutable:
+    def require_static(self) -> None:
         if has_dynamic_boundary(self.module):
             raise UnsupportedError("several devices need parameters and results of static shapes")
-        executable = compilation.compile_in_place(self.lowered(), "cpu", donate)
+
+    def native(
+        self, donate: Iterable[int] = (), pipeline: Sequence[Pass] | None = None
+    ) -> NativeExecutable:
+        """A `pipeline` must lower the collectives itself."""
+        self.require_static()
+        module = self.lowered() if pipeline is None else self.module.clone()
+        executable = compilation.compile_in_place(module, "cpu", donate, pipeline)
         assert isinstance(executable, NativeExecutable)
         return executable
+
+    @property
+    def copies(self) -> int:
+        """How many sets of arguments a run takes: one a device, or one a replica if sharded."""
+        return self.grid.replicas if self.result_shardings else self.grid.size
+
+    def distributed(self, arguments: Sequence[Any]) -> list[Sequence[Any]]:
+        """Each device's arguments. Every array is for all the copies, or a stack of one each."""
+        parameters = self.whole_signature.parameters
+        specs = [spec_of(shape, f"parameter {i}") for i, shape in enumerate(parameters)]
+        check_count(specs, arguments)
+        sets = [
+            tuple(spec.accept(value) for spec, value in zip(specs, each, strict=True))
+            for each in (
+                unstacked(arguments, Shape.tuple_of(parameters), self.copies)
+                if self.copies > 1
+                else [arguments]
+            )
+        ]
+        if not self.result_shardings:
+            return list(sets)
+        return [
+            _shards(whole, iter(self.parameter_shardings), partition)
+            for whole in sets
+            for partition in range(self.grid.partitions)
+        ]
+
+    def collected(self, results: Sequence[Any]) -> Any:
+        """The devices' results as one: shards are joined, and several copies are stacked."""
+        if self.result_shardings:
+            size, shape = self.grid.partitions, self.whole_signature.result
+            results = [
+                _assembled(results[start : start + size], shape, iter(self.result_shardings))
+                for start in range(0, len(results), size)
+            ]
+        return stacked(results) if self.copies > 1 else results[0]
 
 
 def per_device(
@@ -89,13 +134,28 @@ def per_device(
     return PerDevice(module, grid, signature, (), ())
 
 
+def copies_of(module: Module) -> int:
+    """As `PerDevice.copies`, without the work of partitioning."""
+    grid = Grid.of(module)
+    return grid.replicas if grid.partitions > 1 and is_whole_program(module) else grid.size
+
+
+def per_device_if_needed(module: Module, arguments: Sequence[Any]) -> PerDevice | None:
+    """None if one device would give the same result as those that the module states."""
+    copies, parameters = copies_of(module), Shape.tuple_of(module.signature.parameters)
+    has_stacks = copies > 1 and is_stacked(arguments, parameters, copies)
+    return per_device(module) if has_stacks or needs_devices(module) else None
+
+
 class ReplicatedExecutable:
     """A module on all its devices, each of which has a thread for the length of a call.
 
     Devices may be given the same arrays, so no argument is ever overwritten.
     """
 
-    def __init__(self, program: PerDevice, backend: str) -> None:
+    def __init__(
+        self, program: PerDevice, backend: str, pipeline: Sequence[Pass] | None = None
+    ) -> None:
         if backend not in ("cpu", "interpreter"):
             raise UnsupportedError(
                 f"the backend {backend!r} has no collectives", help="use 'cpu' or 'interpreter'"
@@ -105,9 +165,15 @@ class ReplicatedExecutable:
         self.signature = program.module.signature
         """Of one device."""
         program.groups()  # Their faults are reported now, whichever the backend.
-        nodes = (node for computation in program.module.computations for node in computation)
-        self._loops = any(isinstance(node, ops.While) for node in nodes)
-        self._native = program.native() if backend == "cpu" else None
+        self._loops = has_loops(program.module)
+        self._native = program.native((), pipeline) if backend == "cpu" else None
+        if self._native is None and pipeline:
+            run_pipeline(program.module, pipeline)
+
+    @property
+    def temp_bytes(self) -> int:
+        """The planned scratch of all the devices."""
+        return self._native.memory.temp_bytes * self.device_count if self._native else 0
 
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[Any]:
         """Takes a list of arguments for each device, and gives each device's result."""
@@ -117,38 +183,10 @@ class ReplicatedExecutable:
                 f"expected a list of arguments for each of {self.device_count} devices"
             )
         if self._native is not None:
-            return self._run_natively(self._native, arguments)
+            return run_together(self._native.run_among, arguments, self._loops)
         from xla_py.backends.interpreter.replicas import run_replicas
 
         return run_replicas(self.program.module, arguments)
-
-    def _run_natively(self, code: NativeExecutable, arguments: Sequence[Any]) -> list[Any]:
-        results: list[Any] = [None] * self.device_count
-        errors: dict[int, BaseException] = {}
-        cancellation = Cancellation()
-
-        def work(device: int, communicator: int) -> bool:
-            try:
-                results[device] = code.run_among(
-                    communicator, arguments[device], device, cancellation
-                )
-            except BaseException as error:
-                errors[device] = error
-                cancellation.cancel()
-            return device not in errors
-
-        if self._loops:  # Any device's may be endless, so this thread stays free for Ctrl-C.
-            with ThreadPoolExecutor(1) as runner:
-                try:
-                    runner.submit(run_on_threads, self.device_count, work).result()
-                finally:
-                    cancellation.cancel()
-        else:
-            run_on_threads(self.device_count, work)
-        for device, error in errors.items():  # The first is the cause of the others.
-            error.add_note(f"on device {device} of {self.device_count}")
-            raise error
-        return results
 
     def __call__(self, *arguments: Any) -> Any:
         """Takes and gives whole arrays, which it cuts and joins as the shardings say."""
@@ -160,15 +198,40 @@ class ReplicatedExecutable:
             )
         if self.device_count == 1:
             return self.run([arguments])[0]
-        parameters, result = program.whole_signature
-        specs = [spec_of(shape, f"parameter {i}") for i, shape in enumerate(parameters)]
-        check_count(specs, arguments)
-        whole = tuple(spec.accept(value) for spec, value in zip(specs, arguments, strict=True))
-        shards = [
-            _shards(whole, iter(program.parameter_shardings), device)
-            for device in range(self.device_count)
-        ]
-        return _assembled(self.run(shards), result, iter(program.result_shardings))
+        return program.collected(self.run(program.distributed(arguments)))
+
+
+def has_loops(module: Module) -> bool:
+    return any(isinstance(node, ops.While) for each in module.computations for node in each)
+
+
+def run_together(run_among: Callable[..., Any], arguments: Sequence[Any], loops: bool) -> list[Any]:
+    """Calls `run_among`, which is as a native executable's, on a thread for each device."""
+    count = len(arguments)
+    results: list[Any] = [None] * count
+    errors: dict[int, BaseException] = {}
+    cancellation = Cancellation()
+
+    def work(device: int, communicator: int) -> bool:
+        try:
+            results[device] = run_among(communicator, arguments[device], device, cancellation)
+        except BaseException as error:
+            errors[device] = error
+            cancellation.cancel()
+        return device not in errors
+
+    if loops:  # Any device's may be endless, so this thread stays free for Ctrl-C.
+        with ThreadPoolExecutor(1) as runner:
+            try:
+                runner.submit(run_on_threads, count, work).result()
+            finally:
+                cancellation.cancel()
+    else:
+        run_on_threads(count, work)
+    for device, error in errors.items():  # The first is the cause of the others.
+        error.add_note(f"on device {device} of {count}")
+        raise error
+    return results
 
 
 def _shards(value: Any, shardings: Iterator[Sharding], partition: int) -> Any:

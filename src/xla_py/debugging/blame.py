@@ -16,6 +16,7 @@ from xla_py.debugging.trials import Trial, fault_in
 from xla_py.debugging.watching import Function, Watcher
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Blocks
@@ -72,6 +73,8 @@ def _after(pipeline: Sequence[Pass], case: Case) -> Case:
 def _interpret_after(pipeline: Sequence[Pass], case: Case) -> Any:
     """None if the passes succeed, but leave something that only their backend can run."""
     after = _after(pipeline, case)
+    if case.devices > 1:  # Once lowered, collectives are calls of a native communicator.
+        return Watcher().run(after) if Grid.of(after.module).size > 1 else None
     executable = attempt(lambda: client.compile(after.module, "interpreter"))
     if isinstance(executable, Failure):
         return None if executable.kind == "refusal" else executable

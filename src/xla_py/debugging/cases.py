@@ -11,13 +11,14 @@ import numpy as np
 
 from xla_py.backends.interpreter.values import as_argument
 from xla_py.client.compilation import parameter_numbers
+from xla_py.client.replicated import per_device_if_needed
 from xla_py.errors import ArgumentError
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.literal import named_leaves
 from xla_py.hlo.module import Module
-from xla_py.hlo.ops.collective import check_device_count
 from xla_py.hlo.shape import Shape
+from xla_py.hlo.stacks import stacked, unstacked
 from xla_py.hlo.types import Array
 from xla_py.passes.dce import dce
 from xla_py.passes.editing import make_tuple
@@ -28,13 +29,23 @@ class Case:
     module: Module
     arguments: list[Any]
     donate: tuple[int, ...] = ()
+    devices: int = 1
+    """If several, the module is what each runs, and every array is a stack of one for each."""
+
+    def arguments_by_device(self) -> list[Sequence[Any]]:
+        if self.devices == 1:
+            return [self.arguments]
+        shape = Shape.tuple_of(parameter.shape for parameter in self.module.entry.parameters)
+        return unstacked(self.arguments, shape, self.devices)
 
     def draft(self) -> Self:
         """A copy to edit, whose signature is free to change. `tidied` ends the editing."""
         module = self.module.clone()
         module.entry_computation_layout = None
         module.input_output_alias.clear()
-        module.annotations.clear()  # Several of them have an entry for each parameter.
+        counts = ("replica_count", "num_partitions") if self.devices > 1 else ()
+        # Several of the others have an entry for each parameter.
+        module.annotations = {k: v for k, v in module.annotations.items() if k in counts}
         return replace(self, module=module, arguments=list(self.arguments))
 
     def given(self, value: Any, shape: Shape, name: str) -> Instruction:
@@ -55,6 +66,12 @@ class Case:
             if isinstance(node, ops.GetTupleElement) and isinstance(node.operand, ops.Tuple):
                 entry.replace(node, node.operand.operands[node.index])
         dce(self.module)
+        for node in reversed(entry.instructions) if self.devices > 1 else ():
+            # No device waits for an unused collective if all drop it.
+            is_idle = isinstance(node, ops.Collective) or not node.has_side_effect
+            is_used = node.users or node is entry.root or isinstance(node, ops.Parameter)
+            if is_idle and not is_used:
+                entry.remove(node)
         arguments: list[Any] = []
         donate = []
         for parameter, argument in zip(entry.parameters, self.arguments, strict=True):
@@ -69,7 +86,11 @@ class Case:
 
 def prepared(module: Module, arguments: Sequence[Any], donate: Iterable[int] | None = None) -> Case:
     """A case of copies, which are checked. By default, it donates what the module aliases."""
-    check_device_count(module)
+    if program := per_device_if_needed(module, arguments):
+        program.require_static()
+        program.groups()  # Their faults are reported now.
+        stacks = stacked(program.distributed(arguments))
+        return Case(program.module, list(stacks), devices=program.grid.size)
     parameters = module.entry.parameters
     if len(arguments) != len(parameters):
         count = len(parameters)

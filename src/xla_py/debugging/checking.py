@@ -13,19 +13,21 @@ from typing import Any
 import numpy as np
 
 from xla_py import jax
+from xla_py.client.callbacks import zeros_note
 from xla_py.client.compilation import BACKENDS, private_module
 from xla_py.debugging import cuts
 from xla_py.debugging.blame import Stage, blame
 from xla_py.debugging.cases import Case, prepared
-from xla_py.debugging.draws import pin_draws
+from xla_py.debugging.draws import pin_callbacks, pin_draws
 from xla_py.debugging.isolation import Failure, isolated
 from xla_py.debugging.judging import Difference, Judge, Tolerance
 from xla_py.debugging.places import Place, Places
 from xla_py.debugging.shrinking import Shrinker
 from xla_py.debugging.trials import Fault, Trial, fault_in, kind_of, pipeline_of
-from xla_py.errors import ArgumentError, ExecutionError
+from xla_py.errors import ArgumentError, ExecutionError, UnsupportedError
 from xla_py.hlo.module import Module
 from xla_py.passes import Pass, lookup
+from xla_py.passes.devices import lower_collectives
 
 CHOICES = (*BACKENDS, "xla")
 
@@ -99,9 +101,21 @@ def check(
     notes = []
     if pin_draws(case.module):
         notes.append("rng has no seed, so every backend was given the same fixed numbers for it")
+    if note := zeros_note(case.module):
+        notes.append(note)
+        pin_callbacks(case.module)
+    if case.devices > 1:
+        notes.append(f"it ran on {case.devices} devices; an element's first index is its device")
     verdicts, places = [], Places(original)
     for backend in _available() if backends is None else _chosen(backends):
-        stages = [*passes, *(pipeline_of(backend) if pipeline is None else pipeline)]
+        if case.devices > 1 and backend not in ("cpu", "interpreter"):
+            reason = f"check runs {backend} on one device only"
+            if backends is not None:
+                raise UnsupportedError(reason, help="use cpu or interpreter")
+            verdicts.append(Verdict(backend, "skipped", reason))
+            continue
+        lowering = [lower_collectives] * (case.devices > 1 and backend == "cpu")
+        stages = [*passes, *lowering, *(pipeline_of(backend) if pipeline is None else pipeline)]
         resolved = [lookup(stage) if isinstance(stage, str) else stage for stage in stages]
         trial = Trial(backend, resolved if backend != "xla" else [], tolerance, timeout)
         with contextlib.closing(trial.oracle):

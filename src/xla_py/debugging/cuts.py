@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from xla_py.hlo.literal import Literal
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
 from xla_py.passes.constants import constant
+from xla_py.passes.devices import needs_devices
 from xla_py.passes.editing import element, make_tuple
 from xla_py.passes.fusion.outlining import control_flow_computations
 from xla_py.passes.inline_calls import inline_calls
@@ -73,6 +75,13 @@ def with_inputs(case: AnyCase, values: Mapping[Instruction, Any]) -> AnyCase:
         if twins[node].parent:
             draft.module.entry.replace(twins[node], draft.given(value, node.shape, node.name))
     return draft.tidied()
+
+
+def on_one_device(case: AnyCase, device: int) -> AnyCase:
+    """Only for a case whose collectives have all been cut away."""
+    if needs_devices(case.module):
+        raise UnsupportedError("the devices still depend on each other")
+    return replace(case, arguments=list(case.arguments_by_device()[device]), devices=1).draft()
 
 
 def inlined(case: AnyCase) -> AnyCase:

@@ -1,15 +1,18 @@
-"""Fixes the numbers that a module draws from no seed, so that two runs can be compared."""
+"""Fixes the numbers that a module does not determine, so that two runs can be compared."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from xla_py.client.callbacks import missing_callbacks
 from xla_py.hlo import ops
+from xla_py.hlo.builder import full
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.literal import Literal
 from xla_py.hlo.module import Module
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.constants import filled
+from xla_py.passes.editing import laid_out_as
 
 
 def pin_draws(module: Module) -> int:
@@ -27,6 +30,14 @@ def pin_draws(module: Module) -> int:
                 continue
             count += 1
     return count
+
+
+def pin_callbacks(module: Module) -> None:
+    """Puts zeros in the place of the Python callbacks, so that every backend can run the rest."""
+    for node in missing_callbacks(module):
+        assert node.parent is not None
+        node.custom_call_has_side_effect = False
+        node.parent.replace(node, laid_out_as(full(node.shape, 0).node, node.shape))
 
 
 def _scaled(node: ops.Rng, generator: np.random.Generator) -> Instruction:

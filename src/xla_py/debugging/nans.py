@@ -6,6 +6,7 @@ NaN that a `select` drops is seen to be harmless, and an overflow is found behin
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xla_py.backends.interpreter.replicas import Replica
+from xla_py.client.callbacks import stand_in_for_callbacks
 from xla_py.client.compilation import private_module
 from xla_py.debugging.cases import leaves, prepared
 from xla_py.debugging.places import Place, Places
@@ -48,9 +51,12 @@ class Cause:
     """Each operand's name and its value there; or its range, if many elements count."""
     infinity: Cause | None = None
     """Where an infinite operand came from."""
+    device: int | None = None
+    """If the module runs on several."""
 
     def __str__(self) -> str:
         element = f"element {list(self.index)} " if self.index else ""
+        element = f"on device {self.device}, " * (self.device is not None) + element
         given = ", ".join(f"{name} {value}" for name, value in self.operands)
         text = f"{self.instruction}\n  {element}is {self.value}" + f", as {given}" * bool(given)
         return f"{text}\nthe infinity comes from {self.infinity}" if self.infinity else text
@@ -90,12 +96,17 @@ def _brief(cause: Cause) -> str:
 def trace_nans(module: Module | str, arguments: Sequence[Any]) -> NanReport:
     """Runs a module in the interpreter, and says which instructions made the NaNs in its result."""
     case = prepared(private_module(module), arguments)
-    tracer, places = _Tracer(), Places(case.module)
-    for parameter, argument in zip(case.module.entry.parameters, case.arguments, strict=True):
-        for array in leaves(argument):
-            tracer.tag(parameter, array, (), np.zeros(array.shape, np.int64))
-    with np.errstate(all="ignore"):
-        results = leaves(tracer.call(case.module.entry, case.arguments))
+    stand_in_for_callbacks(case.module, with_zeros=False)
+    tracer, places, entry = _Tracer(), Places(case.module), case.module.entry
+
+    def run(tracer: _Tracer, arguments: Sequence[Any]) -> Any:
+        for parameter, argument in zip(entry.parameters, arguments, strict=True):
+            for array in leaves(argument):
+                tracer.tag(parameter, array, (), np.zeros(array.shape, np.int64))
+        with np.errstate(all="ignore"):
+            return tracer.call(entry, arguments)
+
+    results = leaves(tracer.on_each_device(case, run))
     reached = np.concatenate([tracer.tags(x)[_is_nan(x)] for x in results] + [np.zeros(0, int)])
 
     def first_of_each(tags: Iterator[int]) -> dict[Instruction, int]:
@@ -129,12 +140,14 @@ class _Birth(NamedTuple):
     operands: Sequence[Array | str]
     infinities: Array
     """For each, the tag of an infinite operand, or 0."""
+    device: int | None
 
 
 class _Tracer(Watcher):
     def __init__(self) -> None:
         super().__init__()
         self._births: list[_Birth] = []
+        self._numbering = threading.Lock()  # Devices share the births.
         self._tags: dict[int, Array] = {}  # By the identity of an array, for as long as it lives.
 
     def tags(self, array: Array) -> Array:
@@ -159,6 +172,7 @@ class _Tracer(Watcher):
             str(birth.values[i]),
             tuple(zip(names, values, strict=True)),
             self.cause(infinity, places) if infinity else None,
+            birth.device,
         )
 
     def step(self, node: Instruction, function: Function, *operands: Any) -> Any:
@@ -166,7 +180,10 @@ class _Tracer(Watcher):
         if isinstance(node, _PASSES_ON) or all(np.all(_is_finite(x)) for x in leaves(result)):
             return result
         result = _own_arrays(result)
-        inherited = self._inherited(node, function, operands, result)
+        sources: Sequence[Any] = operands
+        if isinstance(node, ops.Collective) and isinstance(self.plain, Replica):
+            sources = self.plain.received
+        inherited = self._inherited(node, function, sources, result)
         for array, tags in zip(leaves(result), inherited, strict=True):
             self.tag(node, array, operands, tags)
         return result
@@ -178,8 +195,9 @@ class _Tracer(Watcher):
             return
         tags = np.where(is_special, inherited, 0)
         if (is_new := is_special & (tags == 0)).any():
-            self._births.append(self._born(node, array, operands, is_new))
-            tags[is_new] = (len(self._births) << _ELEMENT_BITS) + np.arange(is_new.sum())
+            with self._numbering:
+                self._births.append(self._born(node, array, operands, is_new))
+                tags[is_new] = (len(self._births) << _ELEMENT_BITS) + np.arange(is_new.sum())
         self._tags[id(array)] = tags
         weakref.finalize(array, self._tags.pop, id(array), None)
 
@@ -194,7 +212,8 @@ class _Tracer(Watcher):
             shown = [_summary(x) for x in operands]
             infinity = np.full(positions.size, _distinct(infinities)[:1].sum())
         frames = tuple(self.frames)
-        return _Birth(node, frames, array.shape, positions, array[is_new], shown, infinity)
+        device = self.plain.device if isinstance(self.plain, Replica) else None
+        return _Birth(node, frames, array.shape, positions, array[is_new], shown, infinity, device)
 
     def _tags_of(self, array: Array, is_nan: bool) -> Array:
         """Those of its NaNs, or those of its infinities."""

@@ -7,7 +7,7 @@ carries these errors to its results, through cancellation, comparisons and loops
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
@@ -64,6 +64,10 @@ class Perturbed(Watcher):
         self._key = self._random.integers(2**64, dtype=np.uint64)
         self.had_choices = False
         """Whether any step could have given another value."""
+
+    def absorb(self, twin: Self) -> None:
+        super().absorb(twin)
+        self.had_choices |= twin.had_choices
 
     def step(self, node: Instruction, function: Function, *operands: Any) -> Any:
         node = math_op(node) or node

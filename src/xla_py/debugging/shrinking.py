@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 from xla_py.debugging import cuts
 from xla_py.debugging.cases import Case, leaves, outputs_of
 from xla_py.debugging.watching import Frame, Watcher, values_of
-from xla_py.errors import XlaError
+from xla_py.errors import UnsupportedError, XlaError
 from xla_py.hlo import ops
 from xla_py.hlo.verifier import verify
 
@@ -56,6 +56,7 @@ class Shrinker(Generic[AnyCase]):
             self._first_results,
             self._fewer_results,
             self._later_inputs,
+            self._one_device,
             self._inside,
             self._shorter_bodies,
             self._smaller_arrays,
@@ -127,14 +128,20 @@ class Shrinker(Generic[AnyCase]):
 
     def _later_inputs(self) -> None:
         nodes = cuts.work(self.case)[:-1]
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, UnsupportedError):
             values = dict(zip(nodes, values_of(self.case, nodes, self._deadline), strict=True))
             self._most_of(
                 nodes[::-1], lambda case, some: cuts.with_inputs(case, {x: values[x] for x in some})
             )
 
+    def _one_device(self) -> None:
+        """Until this succeeds, devices may take different paths, so there is no going inside."""
+        for device in range(self.case.devices) if self.case.devices > 1 else ():
+            if self._try(cuts.on_one_device, device):
+                return
+
     def _inside(self) -> None:
-        for node in reversed(cuts.work(self.case)):
+        for node in reversed(cuts.work(self.case)) if self.case.devices == 1 else ():
             if isinstance(node, ops.Conditional | ops.Call | ops.Fusion):
                 if self._try(cuts.entered, node):
                     self.frames.append(Frame(node))
@@ -157,6 +164,8 @@ class Shrinker(Generic[AnyCase]):
         self._most_of(cuts.bypassable(self.case), self._ending(cuts.bypassed))
 
     def _smaller_arrays(self) -> None:
+        if self.case.devices > 1:
+            return
         resized = self._ending(cuts.resized)
         for size in sorted(cuts.sizes(self.case) - {0, 1}, reverse=True):
             half = (size + 1) // 2

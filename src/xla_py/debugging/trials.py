@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xla_py import client
+from xla_py.client.replicated import ReplicatedExecutable, per_device
 from xla_py.debugging.cases import Case, leaves
 from xla_py.debugging.isolation import Failure, isolated
 from xla_py.debugging.judging import Difference, Judge, Tolerance
 from xla_py.debugging.oracle import Oracle
+from xla_py.hlo.stacks import stacked
 from xla_py.passes import Pass
 from xla_py.passes.runner import is_built_in
 
@@ -55,10 +57,15 @@ class Trial:
         return fault_in(self.run(case), judge)
 
     def _run_here(self, case: Case) -> Any:
-        executable = client.compile(case.module, self.backend, case.donate, self.pipeline)
         arguments = copy.deepcopy(case.arguments)
-        result = leaves(executable(*arguments))
-        return overwrite(case, arguments) or result
+        if case.devices > 1:
+            program = per_device(case.module, whole=False)
+            together = ReplicatedExecutable(program, self.backend, self.pipeline)
+            result = stacked(together.run(program.distributed(arguments)))
+        else:
+            executable = client.compile(case.module, self.backend, case.donate, self.pipeline)
+            result = executable(*arguments)
+        return overwrite(case, arguments) or leaves(result)
 
 
 def overwrite(case: Case, arguments: Sequence[Any]) -> Failure | None:

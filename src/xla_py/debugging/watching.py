@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from xla_py.backends.interpreter.driver import Interpreter, call_checked
+from xla_py.backends.interpreter.replicas import Replica, on_each_device
 from xla_py.backends.interpreter.values import as_result
 from xla_py.debugging.cases import Case
 from xla_py.hlo import ops
+from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Blocks
+from xla_py.hlo.stacks import stacked
 
 Function = Callable[..., Any]
 
@@ -40,8 +44,33 @@ class Watcher(Interpreter):
 
     def run(self, case: Case) -> Any:
         entry = case.module.entry
-        result = call_checked(self, entry, case.arguments)
-        return as_result(result, entry.root.shape.without_layouts())
+
+        def run(watcher: Watcher, arguments: Sequence[Any]) -> Any:
+            result = call_checked(watcher, entry, arguments)
+            return as_result(result, entry.root.shape.without_layouts())
+
+        results = self.on_each_device(case, run)
+        return stacked(results) if case.devices > 1 else results[0]
+
+    def on_each_device(self, case: Case, run: Callable[[Self, Sequence[Any]], Any]) -> list[Any]:
+        """Several devices have a shallow copy of this watcher each, so its lists are shared."""
+        arguments, twins = case.arguments_by_device(), []
+        if case.devices == 1:
+            return [run(self, case.arguments)]
+
+        def run_twin(replica: Replica) -> Any:
+            twins.append(twin := copy.copy(self))
+            Interpreter.__init__(twin, replica._cancellation)
+            twin.plain, twin.frames = replica, []
+            return run(twin, arguments[replica.device])
+
+        results = on_each_device(Grid.of(case.module), run_twin)
+        for twin in twins:
+            self.absorb(twin)
+        return results
+
+    def absorb(self, twin: Self) -> None:
+        self.trips = max(self.trips, twin.trips)
 
     def step(self, node: Instruction, function: Function, *operands: Any) -> Any:
         """The value of an instruction that is not control flow; `function` is its meaning."""

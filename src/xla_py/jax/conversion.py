@@ -20,6 +20,7 @@ from xla_py.hlo.parser import parse_hlo
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
 from xla_py.jax import private, protos
+from xla_py.passes.devices.partitioning import sees_devices
 
 LARGE_CONSTANT = 1024
 """From this many elements on, a constant is not worth printing and parsing."""
@@ -27,6 +28,7 @@ LARGE_CONSTANT = 1024
 _PLACEHOLDER = "xla_py.constant"
 _BUFFER_TYPES = {"f16", "f32", "f64", "i8", "i16", "i32", "i64", "ui8", "ui16", "ui32", "ui64"}
 """The element types whose arrays MLIR lends to NumPy."""
+_DEVICE_COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
 _FIRST_FIELD = b"\n"
 """The tag of a proto's field 1, when that is a string or a message."""
 
@@ -83,7 +85,14 @@ def module_of_stablehlo(program: str | bytes, name: str) -> Module:
     """`program` is text or bytecode."""
     with _converting(name, "StableHLO"):
         text = private.hlo_text_of_proto(private.hlo_proto_of_stablehlo(program))
-    return parse_hlo(text, f"{name} (as HLO)")
+    module = parse_hlo(text, f"{name} (as HLO)")
+    if sees_devices(module):  # XLA's converter leaves their counts behind.
+        with _converting(name, "StableHLO"), mlir.make_ir_context():
+            stated = ir.Module.parse(program).operation.attributes
+            for key, source in _DEVICE_COUNTS.items():
+                if source in stated and (count := ir.IntegerAttr(stated[source]).value) > 1:
+                    module.annotations[key] = str(count)
+    return module
 
 
 def module_of_proto(proto: bytes, name: str) -> Module:

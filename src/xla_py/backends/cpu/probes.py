@@ -12,6 +12,7 @@ from xla_py.hlo.types import Array
 
 _MAX_EVENTS = 1 << 16
 """For each worker. Totals go on counting after that."""
+_FIRST_TOTAL = 1 + 3 * (_MAX_EVENTS + 1)
 
 
 class Probe(NamedTuple):
@@ -41,8 +42,7 @@ class Probes:
 
     def finish(self) -> str:
         """Makes the log, and gives the LLVM function that writes to it."""
-        first_total = 1 + 3 * (_MAX_EVENTS + 1)
-        row = -(-(first_total + 2 * len(self.probes)) // 16) * 16
+        row = -(-(_FIRST_TOTAL + 2 * len(self.probes)) // 16) * 16
         self.log = np.zeros((len(self.log), row), np.int64)
         return f"""\
 declare i64 @llvm.readcyclecounter()
@@ -60,7 +60,7 @@ store i64 %more, ptr %row
 store i64 %probe, ptr %event.probe
 store i64 %start, ptr %event.start
 store i64 %end, ptr %event.end
-%ticks.at = getelementptr [2 x i64], ptr %row, i64 %probe, i64 {first_total}
+%ticks.at = getelementptr [2 x i64], ptr %row, i64 %probe, i64 {_FIRST_TOTAL}
 %calls.at = getelementptr i64, ptr %ticks.at, i64 1
 %ticks = load i64, ptr %ticks.at
 %calls = load i64, ptr %calls.at
@@ -72,10 +72,14 @@ store i64 %calls.new, ptr %calls.at
 ret void
 }}"""
 
+    def clear(self) -> None:
+        """Leaves alone the events, most of whose memory may never have been touched."""
+        self.log[:, 0] = self.log[:, _FIRST_TOTAL:] = 0
+
     def totals(self) -> Array:
         """For each probe, its ticks and its calls, over all workers."""
-        first = 1 + 3 * (_MAX_EVENTS + 1)
-        return np.asarray(self.log[:, first : first + 2 * len(self.probes)].sum(0).reshape(-1, 2))
+        totals = self.log[:, _FIRST_TOTAL : _FIRST_TOTAL + 2 * len(self.probes)]
+        return np.asarray(totals.sum(0).reshape(-1, 2))
 
     def events(self) -> Iterator[Event]:
         for worker, row in enumerate(self.log):

@@ -27,16 +27,23 @@ from xla_py.runtime.environment import computing
 
 def run_replicas(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
     """Each device's result. If any fails, this raises the first failure."""
-    grid, shape = Grid.of(module), module.signature.result
+    shape = module.signature.result
+
+    def run(replica: Replica) -> Any:
+        return as_result(call_checked(replica, module.entry, arguments[replica.device]), shape)
+
+    return on_each_device(Grid.of(module), run)
+
+
+def on_each_device(grid: Grid, run: Callable[[Replica], Any]) -> list[Any]:
+    """Calls `run` with each device's interpreter, all at once."""
     meeting = _Meeting(grid.size)
     results: list[Any] = [None] * grid.size
 
     def work(device: int) -> None:
         try:
-            interpreter = _Replica(device, grid, meeting)
             with computing():
-                result = call_checked(interpreter, module.entry, arguments[device])
-                results[device] = as_result(result, shape)
+                results[device] = run(Replica(device, grid, meeting))
             meeting.leave()
         except BaseException as error:
             meeting.fail(error)
@@ -93,27 +100,29 @@ class _Meeting:
             self._changed.notify_all()
 
 
-class _Replica(Interpreter):
+class Replica(Interpreter):
     def __init__(self, device: int, grid: Grid, meeting: _Meeting) -> None:
         super().__init__(meeting.cancellation)
-        self._device, self._grid, self._meeting = device, grid, meeting
+        self.device, self._grid, self._meeting = device, grid, meeting
+        self.received: Sequence[Any] = ()
+        """The operands of each member of the group, at the last collective."""
 
     def _function_of(self, node: Instruction) -> Callable[..., Any]:
         if isinstance(node, ops.ReplicaId | ops.PartitionId):
-            replica, partition = divmod(self._device, self._grid.partitions)
+            replica, partition = divmod(self.device, self._grid.partitions)
             return lambda: np.array(
                 replica if type(node) is ops.ReplicaId else partition, np.uint32
             )
         if isinstance(node, ops.Collective):
             groups = device_groups(node, self._grid)
-            return partial(self._collect, node, next((g for g in groups if self._device in g), ()))
+            return partial(self._collect, node, next((g for g in groups if self.device in g), ()))
         return super()._function_of(node)
 
     def _collect(self, node: ops.Collective, group: tuple[int, ...], *operands: Array) -> Any:
         if not group:
             return pack([np.zeros_like(x) for x in operands[: len(node.data)]])
-        offers = self._meeting.exchange(node, group, self._device, operands)
-        position = group.index(self._device)
+        offers = self.received = self._meeting.exchange(node, group, self.device, operands)
+        position = group.index(self.device)
         if isinstance(node, ops.AllToAll) and not node.dimensions:
             return tuple(offer[position] for offer in offers)
         columns = list(zip(*offers, strict=True))[: len(node.data)]

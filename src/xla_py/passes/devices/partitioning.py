@@ -25,6 +25,7 @@ from xla_py.passes.devices.shards import Whole, gathered, shard_of, whole_of
 from xla_py.passes.editing import element, laid_out_as, make_tuple
 from xla_py.passes.expand.markers import drop_marker
 from xla_py.passes.inline_calls import inline_calls
+from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 from xla_py.passes.simplify.plumbing import forward_element
 
@@ -48,6 +49,28 @@ def is_whole_program(module: Module) -> bool:
     if module.annotations.get("is_scheduled") == "true" or any(map(_sees_partitions, nodes)):
         return False
     return any(_annotation(node, "sharding") for node in nodes)
+
+
+def needs_devices(module: Module) -> bool:
+    """Whether it states several devices, and could tell if it ran on only one."""
+    return Grid.of(module).size > 1 and sees_devices(module)
+
+
+def sees_devices(module: Module) -> bool:
+    return any(
+        isinstance(node, ops.Collective | ops.ReplicaId | ops.PartitionId)
+        or _target(node) in _TO_SHARDS + _TO_WHOLE
+        for computation in module.computations
+        for node in computation
+    )
+
+
+@register("partition")
+def partition_if_whole(module: Module) -> bool:
+    """Turns a sharded program on whole arrays into the program of one partition."""
+    if is_whole := is_whole_program(module):
+        partition(module)
+    return is_whole
 
 
 def _sees_partitions(node: Instruction) -> bool:
