@@ -43,6 +43,10 @@ void AdvanceRngCounter(const ffi::Call& call) {
   counter.value += delta;
 }
 
+// JAX's `dce_sink`, whose only job is to keep its operand from being dead code.
+void Sink(const ffi::Call&) {}
+
+const ffi::Registration kSink("dce_sink", Sink);
 const ffi::Registration kCheck("xla_py.check", Check);
 const ffi::Registration kAdvanceRngCounter("xla_py.advance_rng_counter", AdvanceRngCounter);
 

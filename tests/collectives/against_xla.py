@@ -20,8 +20,9 @@ jax.config.update("jax_enable_x64", True)
 OURS = jax.devices("xla_py")
 PROGRAMS, UNDER_PLUGIN = programs(jax.devices("cpu")), programs(OURS)
 
-# XLA:CPU lacks collective-broadcast and these combiners, and the way to it drops `device_ids`.
-BEYOND_XLA = ("broadcast", "and-s32", "xor", "subtract", "groups-mesh-listed", "groups-mesh-iota")
+# XLA:CPU lacks collectives with a root and these combiners, and the way to it drops `device_ids`.
+BEYOND_XLA = ("broadcast", "rooted", "and-s32", "xor", "subtract")
+BEYOND_XLA += ("groups-mesh-listed", "groups-mesh-iota")
 
 
 def run_on_xla(text, given):

@@ -141,6 +141,14 @@ CASES = {
         "to_apply=combine",
         combine="maximum(a, b)",
     ),
+    "broadcast-from-a-chosen-root": module(
+        "r = s32[1] constant({1})\nROOT y = f32[4,6] collective-broadcast(x, r), "
+        "replica_groups={{2,0,1}}, has_dynamic_root=true"
+    ),
+    "rooted-sum": module(
+        "r = s32[1] constant({1})\nROOT y = f32[4,6] collective-reduce(x, r), "
+        "replica_groups={{2,0},{1,3}}, has_dynamic_root=true, to_apply=combine"
+    ),
     "broadcast-to-some": module(
         "ROOT y = f32[4,6] collective-broadcast(x), replica_groups={{2,1}}"
     ),

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import P, lax
+from jax._src.lax import parallel
 from jax.sharding import Mesh
 
 X = np.arange(64, dtype=np.float32).reshape(8, 8) % 13 - 5
@@ -29,6 +30,18 @@ def programs(devices):
             lax.ppermute(x, "i", RING[:3]),
         )
 
+    def each_started(x):
+        started = (
+            parallel.psum_start(x, "i"),
+            parallel.all_gather_start(x, "i"),
+            parallel.all_gather_start(x, "i", axis=1, tiled=True),
+            parallel.psum_scatter_start(x, "i", scatter_dimension=1, tiled=True),
+            parallel.all_to_all_start(x, "i", 1, 0, tiled=True),
+            parallel.all_to_all_start(x.reshape(4, 2, 2), "i", 0, 2, tiled=True),
+            parallel.ppermute_start(x, "i", RING[:3]),
+        )
+        return [future.done() for future in started]
+
     def loss(w, x):
         return lax.pmean(jnp.tanh(x @ w / 50).sum(), "i")
 
@@ -48,7 +61,10 @@ def programs(devices):
     turned = mapped(lambda x: x + lax.axis_index("a"), square, P(("b", "a")), P(None, ("a", "b")))
     ids = mapped(lambda: lax.axis_index("b")[None], square, (), P("b"))
     outer = mapped(nested, square, P("a"), P("a"), axis_names={"a"})
+    started = {"started": (jax.jit(mapped(each_started, line, P("i"), P("i"))), X)}
     return {
+        **(started if hasattr(lax, "psum_scatter_start") else {}),
+        "gamma": (jax.jit(lambda x: lax.lgamma(x * x + 1)), jax.device_put(X, on(line, "i"))),
         "pmap": (jax.pmap(each_collective, "i", devices=devices), X.reshape(4, 16)),
         "gradient": (jax.jit(jax.grad(mapped(loss, line, (P(), P("i")), P()))), X, X),
         "mean-of-result": (jax.jit(lambda x: (double(x).mean(), double(x) + x)), X),

@@ -27,6 +27,7 @@ def test_agrees_with_the_interpreter(name):
         ("all-gather-global", [[3, 0], [1, 2], [1, 2], [3, 0]]),
         ("broadcast-partitions", [[1], [1], [3], [3]]),
         ("broadcast-to-some", [[], [2], [2], []]),
+        ("broadcast-from-a-chosen-root", [[0], [0], [0], []]),
         ("permute-replicas", [[2], [3], [], []]),
     ],
 )
@@ -47,6 +48,20 @@ def test_who_gets_what(name, sources, backend):
 )
 def test_notations_of_groups(text, groups):
     assert parse_groups(text) == groups
+
+
+@on_each_backend
+def test_the_root_of_a_reduction_gets_the_total(backend):
+    given = [[np.full((4, 6), 10**device, np.float32)] for device in range(4)]
+    results = xla_py.compile_replicated(CASES["rooted-sum"], backend).run(given)
+    assert (results[0][0, 0], results[3][0, 0]) == (101, 1010)
+
+
+@on_each_backend
+def test_a_root_outside_its_group(backend):
+    text = CASES["broadcast-from-a-chosen-root"].replace("constant({1})", "constant({3})")
+    with pytest.raises(xla_py.ExecutionError, match="a root is outside its group"):
+        xla_py.compile_replicated(text, backend).run(arguments(text))
 
 
 def test_a_maximum_keeps_nan():

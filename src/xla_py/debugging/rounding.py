@@ -29,7 +29,7 @@ _SEVERAL_ROUNDINGS_IF_COMPLEX = (ops.Multiply, ops.Divide, ops.Abs, ops.Sign)
 _REWRITTEN = (ops.Multiply, ops.Divide, ops.Sqrt, ops.Fma)
 """Compilers fuse these with an addition, or use a reciprocal."""
 _ROUNDED = (*_REWRITTEN, ops.Add, ops.Subtract, ops.Convert)
-_PRODUCTS = (ops.Dot, ops.Convolution, ops.RaggedDot, ops.ScaledDot)
+_PRODUCTS = (ops.Dot, ops.DotGeneral, ops.Convolution, ops.RaggedDot, ops.ScaledDot)
 _ALGORITHMS = (ops.Fft, ops.Cholesky, ops.TriangularSolve, ops.BatchNorm)
 _COMBINING = (ops.Reduction, ops.Scatter, ops.SelectAndScatter, ops.Map, ops.Scan)
 

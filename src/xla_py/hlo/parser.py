@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from xla_py.errors import ArgumentError, Location, ParseError, Source, VerificationError, suggest
-from xla_py.hlo import ops
+from xla_py.hlo import async_calls, ops
 from xla_py.hlo.computation import Computation, Parameter
 from xla_py.hlo.foreign_text import explained
 from xla_py.hlo.instruction import OPS, Instruction
@@ -75,6 +75,9 @@ def parse_hlo(text: str, name: str = "<text>") -> Module:
     try:
         module = _Parser(source).module()
         verify(module)
+        if async_calls.CONFIG in text:
+            async_calls.read_async_calls(module)
+            verify(module)
     except ParseError as error:
         raise explained(error, source) from None
     return module
@@ -238,6 +241,9 @@ class _Parser(AttributeReader):
             except KeyError:
                 self.position = line.start()
                 return False
+            if op is ops.Dot and len(operands) > 2:
+                self.position = line.start()
+                return False
 
         attributes = None if more else self._known_attributes.get((opcode, attribute_text))
         if attributes is None:
@@ -299,6 +305,8 @@ class _Parser(AttributeReader):
             inline = self._inline(op, shape)
         else:
             operands = list(self.sequence("()", lambda: self._operand(scope)))
+        if op is ops.Dot and len(operands) > 2:  # XLA takes scales under either opcode.
+            op = ops.DotGeneral
         attributes = Attributes() if is_operand else self._attributes(scope, op, wrapped)
         if wrapped:
             assert shape

@@ -13,7 +13,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.attributes import PadDim
 from xla_py.hlo.ops.base import blank
 from xla_py.hlo.ops.checks import compatible
-from xla_py.hlo.ops.control import MARKERS
+from xla_py.hlo.ops.control import ALLOCATIONS, MARKERS
 from xla_py.hlo.ops.dynamic import checked_size
 from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.reference import windows
@@ -58,7 +58,6 @@ def _marker(node: ops.CustomCall) -> Function:
 
 
 def _allocate(node: ops.CustomCall) -> Function:
-    """`lax.empty`, whose contents are unspecified."""
     return lambda *operands: blank(node.shape)
 
 
@@ -84,7 +83,7 @@ def _pad_to_static(node: ops.CustomCall) -> Function:
 
 
 _BUILT_IN: dict[str, Callable[[ops.CustomCall], Function]] = {
-    "AllocateBuffer": _allocate,
+    **dict.fromkeys(ALLOCATIONS, _allocate),
     "PadToStatic": _pad_to_static,
     "SliceToDynamic": _slice_to_dynamic,
     "TopK": _top_k,

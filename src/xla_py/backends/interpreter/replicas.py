@@ -127,7 +127,9 @@ class Replica(Interpreter):
             return tuple(offer[position] for offer in offers)
         columns = list(zip(*offers, strict=True))[: len(node.data)]
         if isinstance(node, ops.CollectiveBroadcast) and node.has_dynamic_root:
-            roots = np.clip(operands[-1], 0, len(group) - 1)
+            roots = operands[-1]
+            if not all(0 <= root < len(group) for root in roots):
+                raise ExecutionError(f"{node.opcode} {node.name}: a root is outside its group")
             return pack([xs[root] for xs, root in zip(columns, roots, strict=True)])
         results = pack([self._combine(node, xs, position) for xs in columns])
         if isinstance(node, ops.AllGatherStart | ops.CollectivePermuteStart):

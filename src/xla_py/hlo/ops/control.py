@@ -201,11 +201,13 @@ MARKERS = frozenset(
         "LayoutConstraint",
         "MoveToDevice",
         "MoveToHost",
+        "Pin",
         "PinToDevice",
         "SetBound",
         "Sharding",
         "SPMDFullToShardShape",
         "SPMDShardToFullShape",
+        "Unpin",
         "annotate_device_placement",
         "xla.sdy.FuncResultSharding",
         "xla.sdy.GlobalToLocalShape",
@@ -215,6 +217,9 @@ MARKERS = frozenset(
     }
 )
 """Custom-call targets that are notes to the compiler: on one device they give their operands."""
+
+ALLOCATIONS = frozenset({"AllocateBuffer", "CreateBuffer"})
+"""Custom-call targets that give an array of unspecified contents, as `lax.empty` does."""
 
 
 class CustomCall(Instruction, opcode="custom-call"):

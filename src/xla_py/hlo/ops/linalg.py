@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xla_py.hlo.attributes import DimLabels, Syntax, WindowDim, attribute
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.encodings import Scaling, Sparsity, scaling_of, sparsity_of
 from xla_py.hlo.reference import products
 from xla_py.hlo.reference.conversion import convert, precise
 from xla_py.hlo.shape import UNBOUNDED, Shape
@@ -20,7 +21,7 @@ _PROMOTION_ORDER = [Kind.PRED, Kind.UNSIGNED, Kind.SIGNED, Kind.FLOAT, Kind.COMP
 class _Product(Instruction):
     """Its result may be given any element type; the default is the wider operand's."""
 
-    arity = 2
+    arity: ClassVar[int | None] = 2
     lhs = Operand(0)
     rhs = Operand(1)
     __match_args__ = ("lhs", "rhs")
@@ -98,6 +99,43 @@ class Dot(_Contraction, opcode="dot"):
                 common = np.arange(min(lhs.shape[i], rhs.shape[j]))
                 lhs, rhs = lhs.take(common, i), rhs.take(common, j)
         return convert(self._contract(lhs, rhs), self.element_type)
+
+
+class DotGeneral(_Contraction, opcode="dot-general"):
+    """A dot of operands that are first scaled block by block, and then made dense."""
+
+    arity = None
+    algorithm: str = attribute(Syntax.WORD, "")
+    sparsity_config: str = attribute(Syntax.VERBATIM, "")
+    block_scaling_config: str = attribute(Syntax.VERBATIM, "")
+
+    @property
+    def encodings(self) -> list[tuple[Scaling | None, Sparsity | None]]:
+        return [(scaling_of(self, side), sparsity_of(self, side)) for side in ("lhs", "rhs")]
+
+    def infer_shape(self) -> Shape:
+        checks.at_least(self, 3)
+        if any(checks.array(self, operand).dynamic for operand in self.operands):
+            self.fail("takes no dynamic dimension")
+        dense, used = [], {0, 1}
+        for x, (scaling, sparsity) in zip(self.operands, self.encodings, strict=False):
+            dims = list(x.dims)
+            if scaling:
+                used |= {scaling.scale, scaling.zero or 0}
+            if sparsity:
+                used.add(sparsity.slots)
+                dims[sparsity.dimension] *= sparsity.group
+            dense.append(x.clone(shape=x.shape.with_dims(dims)))
+        if len(used) != len(self.operands):
+            self.fail(f"takes {len(used)} operands, but has {len(self.operands)}")
+        return _Contraction.infer_shape(self.clone(dense))
+
+    def evaluate(self, *operands: Any) -> Array:
+        dense = list(operands[:2])
+        for i, (scaling, sparsity) in enumerate(self.encodings):
+            x = scaling.decode(dense[i], operands) if scaling else dense[i]
+            dense[i] = sparsity.decode(x, operands) if sparsity else x
+        return convert(self._contract(*dense), self.element_type)
 
 
 class ScaledDot(_Contraction, opcode="scaled-dot"):

@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from xla_py.hlo import ops
-from xla_py.hlo.builder import Value, constant, select, stack
+from xla_py.hlo.builder import Value, select, stack
 from xla_py.hlo.device_groups import Grid, Groups, device_groups
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
@@ -23,6 +23,7 @@ from xla_py.passes.dce import dce
 from xla_py.passes.devices.shards import looked_up
 from xla_py.passes.expand import single_device
 from xla_py.passes.expand.idioms import operands_of, slice_at
+from xla_py.passes.expand.run_time import check
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 
@@ -134,10 +135,12 @@ class _Exchange:
         return self._send(_Kind.BROADCAST, x, x.dims)
 
     def _from_root(self, x: Value, root: Value) -> Value:
-        """The communicator's root is fixed, so every member sends, and each picks."""
-        if self.size * len(self.groups) != self.grid.size or len(set(map(len, self.groups))) > 1:
-            self.node.unsupported("has_dynamic_root needs equal groups that hold every device")
-        return slice_at(self._send(_Kind.ALL_GATHER, x, (self.size, *x.dims)), root)
+        """A communicator knows only roots that are fixed, so every member sends."""
+        size = self._own_group_size()
+        is_valid = (size == 0) | (root >= 0) & (root < size)
+        checked = ops.Tuple(root.node, check(is_valid, self.node, "a root is outside its group"))
+        row = self._send(_Kind.ALL_GATHER, x, (self.size, *x.dims))
+        return select(size > 0, slice_at(row, Value(ops.GetTupleElement(checked, index=0))), 0)
 
     def _reduce(self, node: _Reducing, kind: _Kind, x: Value, dims: tuple[int, ...]) -> Value:
         op, own = sole_op(node.to_apply), x.element_type
@@ -148,20 +151,19 @@ class _Exchange:
             return self._send(kind, x, dims, reduction=f"{list(_REDUCTIONS).index(op)} : i64")
         moving = _Kind.ALL_GATHER if kind is _Kind.ALL_REDUCE else _Kind.ALL_TO_ALL
         total, *others = self._send(moving, x, (self.size, *dims))
-        smallest = min(map(len, self.groups))
+        smallest, own_size = min(map(len, self.groups)), self._own_group_size()
         for position, block in enumerate(others, 1):
             pair, axes = (total.node, block.node), tuple(range(len(dims)))
             combined = Value(ops.Map(*pair, dimensions=axes, to_apply=node.to_apply))
             is_everywhere = position < smallest
-            total = combined if is_everywhere else select(self._has(position), combined, total)
+            total = combined if is_everywhere else select(own_size > position, combined, total)
         return total
 
-    def _has(self, position: int) -> Value:
-        """Whether this device's group is long enough to have that position."""
-        sizes = np.zeros(self.grid.size, np.int64)
+    def _own_group_size(self) -> Value:
+        sizes = np.zeros(self.grid.size, np.int32)
         for group in self.groups:
             sizes[list(group)] = len(group)
-        return looked_up(sizes, _device_id()) > constant(np.int64(position))
+        return looked_up(sizes, _device_id()).astype(ElementType.S32)
 
     def _split(self, x: Value, axis: int) -> Value:
         """A row of the equal blocks that make up one dimension."""

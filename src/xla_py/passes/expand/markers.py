@@ -5,7 +5,7 @@ from __future__ import annotations
 from xla_py.hlo import ops
 from xla_py.hlo.builder import full
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.control import MARKERS
+from xla_py.hlo.ops.control import ALLOCATIONS, MARKERS
 from xla_py.passes.editing import make_tuple
 from xla_py.passes.rules import RuleSet
 
@@ -14,7 +14,7 @@ RULES = RuleSet("markers")
 
 @RULES.rule(ops.CustomCall)
 def drop_marker(node: ops.CustomCall) -> Instruction | None:
-    if node.custom_call_target == "AllocateBuffer":  # `lax.empty`, whose contents are unspecified.
+    if node.custom_call_target in ALLOCATIONS:
         return full(node.shape, 0).node
     if node.custom_call_target not in MARKERS:
         return None

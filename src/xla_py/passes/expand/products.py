@@ -1,4 +1,4 @@
-"""Ragged and scaled dots, and products of mixed types, as plain ones."""
+"""Ragged, scaled and sparse dots, and products of mixed types, as plain ones."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value, dot, full, iota, select
 from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.ops.encodings import Blocking, Sparsity
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.expand.idioms import at_least_f32, for_loop, operands_of, slice_at, update_at
@@ -41,7 +42,9 @@ def _common_type(types: Sequence[ElementType]) -> ElementType:
     return ElementType.F64 if double else ElementType.F32
 
 
-def _plain_dot(node: ops.RaggedDot | ops.ScaledDot, lhs: Value, rhs: Value) -> Value:
+def _plain_dot(
+    node: ops.RaggedDot | ops.ScaledDot | ops.DotGeneral, lhs: Value, rhs: Value
+) -> Value:
     """`rhs` lacks the group dimension, if `node` has one."""
     dropped = node.rhs_group_dims if isinstance(node, ops.RaggedDot) else ()
 
@@ -71,6 +74,46 @@ def expand_scaled_dot(node: ops.ScaledDot) -> Instruction:
         return x.astype(wide) * factors.reshape(x.dims)
 
     return _plain_dot(node, scaled(lhs, lhs_scale), scaled(rhs, rhs_scale)).node
+
+
+@RULES.rule(ops.DotGeneral)
+def expand_dot_general(node: ops.DotGeneral) -> Instruction:
+    operands = operands_of(node)
+    dense = operands[:2]
+    for i, (scaling, sparsity) in enumerate(node.encodings):
+        x = dense[i]
+        if scaling:
+            parts = [operands[k] for k in (scaling.scale, scaling.zero) if k is not None]
+            wide = _common_type([*(each.element_type for each in (x, *parts)), node.element_type])
+            scale, *zero = (_spread(p.astype(wide), scaling.blockings, x.dims) for p in parts)
+            x = (x.astype(wide) - zero[0] if zero else x.astype(wide)) * scale
+        dense[i] = _densified(x, operands[sparsity.slots], sparsity) if sparsity else x
+    return _plain_dot(node, *dense).node
+
+
+def _spread(x: Value, blockings: Sequence[Blocking], dims: Sequence[int]) -> Value:
+    """From one number for each block to one for each element."""
+    for d, (b, length) in enumerate(zip(blockings, dims, strict=True)):
+        count = -(-length // b.size)
+        turns = (count // b.woven, b.woven)
+        x = _repeated(x.slice_along(d, 0, count), d, *turns, b.size // b.step)
+        x = _repeated(x, d, x.dims[d], 1, b.step).slice_along(d, 0, length)
+    return x
+
+
+def _repeated(x: Value, d: int, runs: int, run: int, times: int) -> Value:
+    """Cuts dimension `d` into runs, and follows each with copies of itself."""
+    before, after = x.dims[:d], x.dims[d + 1 :]
+    copies = x.reshape(*before, runs, 1, run, *after)
+    copies = copies.broadcast_to([*before, runs, times, run, *after])
+    return copies.reshape(*before, runs * times * run, *after)
+
+
+def _densified(x: Value, slots: Value, sparsity: Sparsity) -> Value:
+    d, stride = sparsity.dimension, sparsity.stride
+    x, slots = (_repeated(y, d, y.dims[d] // stride, stride, sparsity.group) for y in (x, slots))
+    slot = iota(Shape(ElementType.S64, x.dims), d) / stride % sparsity.group
+    return select(slots.astype(ElementType.S64) == slot, x, 0)
 
 
 @RULES.rule(ops.RaggedDot)
