@@ -109,5 +109,5 @@ def on_devices(body, backend, count=2):
 )
 def test_collectives_with_a_scalar(body, expected, backend):
     assert on_devices(body, backend) == expected
-    alone = body.replace("f32[1]", "f32[2]").replace("f32[4]", "f32[2]")
+    alone = body.replace("f32[1]", "f32[2]").replace("f32[4]", "f32[2]").replace("{1, 0}", "{0, 0}")
     assert on_devices(alone, backend, count=1) == [[[1, 2], 10]]
