@@ -16,7 +16,7 @@ require = $(BIN)/python -c 'import tomllib; \
     print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")' > $@.txt && $(PIP) -r $@.txt
 
 .PHONY: build demo c-demo test test-slow sanitize bench fuzz lint sdist wheel check-install \
-    kernels gpu-check jax jax-examples mpi clean
+    kernels gpu-check jax jax-oldest jax-newest jax-examples mpi clean
 
 build: $(VENV)/built
 
@@ -74,6 +74,13 @@ gpu-check:
 
 # With JAX, XLA is a second oracle for the tests and the peer of the benchmarks.
 jax: $(VENV)/extra-jax
+
+# The two ends of the range that pyproject.toml allows.
+jax-oldest: jax
+	$(PIP) "$$(grep '^jax' $(VENV)/extra-jax.txt | sed 's/>=/==/')"
+
+jax-newest: jax
+	$(PIP) --upgrade --requirement $(VENV)/extra-jax.txt
 
 # The libraries of the programs in examples/jax/, whose tests skip without them.
 jax-examples: jax $(VENV)/extra-examples

@@ -104,7 +104,8 @@ setup(
     ext_modules=[
         *cythonize(
             [cython_extension(source) for source in sorted(RUNTIME.glob("*.pyx"))],
-            build_dir="build/cython",
+            # What Cython writes depends on the NumPy of the environment.
+            build_dir=f"build/cython-{sys.implementation.cache_tag}",
             include_path=["src"],
             compiler_directives={"language_level": 3},
         ),
