@@ -85,7 +85,8 @@ ElementType ElementTypeOf(int64_t primitive_type) {
 Operation MakeProduct(Stream& stream, const Attributes& given) {
   const BlasLt& lt = Loaded<BlasLt>();
   const ElementType type = ElementTypeOf(given.at("type"));
-  const int64_t m = given.at("m"), n = given.at("n"), k = given.at("k"), batch = given.at("batch");
+  const int64_t m = given.at("m"), n = given.at("n"), k = given.at("k");
+  const int batch = IntAt(given, "batch");
   const int64_t epilogue = given.at("epilogue");
   const bool transpose_a = given.at("transpose_a"), transpose_b = given.at("transpose_b");
   const Descriptor a =
@@ -139,7 +140,7 @@ Operation MakeConvolution(Stream& stream, const Attributes& given) {
   const int data = type.letter                    ? sums
                    : type.cuda_type == CUDA_R_16F ? CUDNN_DATA_HALF
                                                   : CUDNN_DATA_BFLOAT16;
-  const auto dim = [&](const char* array, int d) { return given.at(array + std::to_string(d)); };
+  const auto dim = [&](const char* name, int d) { return IntAt(given, name + std::to_string(d)); };
   const auto tensor = [&](const char* array) {
     const Descriptor t =
         Describe(dnn.cudnnCreateTensorDescriptor, dnn.cudnnDestroyTensorDescriptor);
@@ -153,11 +154,11 @@ Operation MakeConvolution(Stream& stream, const Attributes& given) {
                                  dim("w", 1), dim("w", 2));
   const Descriptor window =
       Describe(dnn.cudnnCreateConvolutionDescriptor, dnn.cudnnDestroyConvolutionDescriptor);
-  dnn.cudnnSetConvolution2dDescriptor(window.get(), given.at("pad_h"), given.at("pad_w"),
-                                      given.at("stride_h"), given.at("stride_w"),
-                                      given.at("dilation_h"), given.at("dilation_w"),
+  dnn.cudnnSetConvolution2dDescriptor(window.get(), IntAt(given, "pad_h"), IntAt(given, "pad_w"),
+                                      IntAt(given, "stride_h"), IntAt(given, "stride_w"),
+                                      IntAt(given, "dilation_h"), IntAt(given, "dilation_w"),
                                       CUDNN_CROSS_CORRELATION, sums);
-  dnn.cudnnSetConvolutionGroupCount(window.get(), given.at("groups"));
+  dnn.cudnnSetConvolutionGroupCount(window.get(), IntAt(given, "groups"));
   // For f32, every kind of math but FMA_MATH permits TF32.
   const int math = !type.letter       ? CUDNN_TENSOR_OP_MATH
                    : given.at("tf32") ? CUDNN_DEFAULT_MATH
@@ -226,7 +227,7 @@ Operation MakeFft(const Attributes& given) {
 Operation MakeSort(const Attributes& given) {
   const auto& sort = Loaded<Kernels>().xla_py_sort;
   const int key_bytes = given.at("element_bytes");
-  const int rows = given.at("rows"), length = given.at("length"), k = given.at("k");
+  const int rows = IntAt(given, "rows"), length = IntAt(given, "length"), k = IntAt(given, "k");
   size_t bytes = 0;
   sort(nullptr, nullptr, nullptr, nullptr, key_bytes, rows, length, k, nullptr, &bytes);
   const auto run = [=, &sort](const Launch& launch) {
@@ -241,7 +242,8 @@ Operation MakePrefixSum(const Attributes& given) {
   const auto& prefix_sum = Loaded<Kernels>().xla_py_prefix_sum;
   const auto type = static_cast<ffi::DataType>(given.at("type"));
   const bool is_float = type == ffi::DataType::kF32 || type == ffi::DataType::kF64;
-  const int bytes = given.at("element_bytes"), rows = given.at("rows"), length = given.at("length");
+  const int bytes = given.at("element_bytes");
+  const int rows = IntAt(given, "rows"), length = IntAt(given, "length");
   return {[=, &prefix_sum](const Launch& launch) {
     prefix_sum(launch.queue, launch.buffers[0], launch.buffers[1], bytes, is_float, rows, length);
   }};

@@ -29,6 +29,13 @@ struct Operation {
 
 using Attributes = std::map<std::string, int64_t>;
 
+// An attribute that a library takes as an int.
+inline int IntAt(const Attributes& given, const std::string& name) {
+  const int64_t value = given.at(name);
+  if (value == static_cast<int>(value)) return value;
+  throw Error(name + " is " + std::to_string(value) + ", too large for a 32-bit integer");
+}
+
 // A library's plans are made now, on the stream's device.
 Operation MakeProduct(Stream& stream, const Attributes& attributes);
 Operation MakeConvolution(Stream& stream, const Attributes& attributes);

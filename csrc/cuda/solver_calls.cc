@@ -30,9 +30,9 @@ int* Integers(const Launch& launch, int buffer) {
 struct Problem {
   explicit Problem(const Attributes& given)
       : type(ElementTypeOf(given.at("type"))),
-        batch(given.at("batch")),
-        m(given.at("m")),
-        n(given.at("n")),
+        batch(IntAt(given, "batch")),
+        m(IntAt(given, "m")),
+        n(IntAt(given, "n")),
         matrix_bytes(size_t{1} * m * n * type.bytes) {}
 
   const Solver& solver() const { return ForLetter<Solver>(type.letter); }
@@ -70,6 +70,7 @@ struct Problem {
   // `factor(launch, handle, matrix, i)` for each matrix, with `work` elements of workspace.
   template <class Factor>
   Operation OneByOne(int result, int work, Factor factor) const {
+    if (work < 0) throw Error("the workspace is too large for cuSOLVER's 32-bit integers");
     const auto run = [*this, result, factor](const Launch& launch) {
       const Handle handle = SolverOn(launch.stream, launch.queue);
       void* matrices = Start(launch, 0, result);

@@ -8,6 +8,9 @@ namespace {
 constexpr int64_t kLargestUnthreadedMatrix = 96 * 96;
 constexpr int64_t kOperationsPerTask = 1 << 15;
 
+// Bounds on the block sizes of LAPACK's implementations, and on what they keep for each block.
+constexpr int64_t kLeastBlock = 16, kLargestBlock = 64, kBlockExtra = 65 * 64;
+
 std::string RoutineName(char prefix, std::string name) {
   const bool is_complex = prefix == 'c' || prefix == 'z';
   if (is_complex && name.rfind("or", 0) == 0) name.replace(0, 2, "un");
@@ -15,9 +18,28 @@ std::string RoutineName(char prefix, std::string name) {
   return prefix + name;
 }
 
+// A library with 64-bit integers would read and write past each of ours. Here it has the room.
+bool HasWideIntegers() {
+  int version[3][2] = {{-1, -1}, {-1, -1}, {-1, -1}};
+  const auto ilaver = reinterpret_cast<void (*)(int*, int*, int*)>(ffi::Symbol("ilaver"));
+  ilaver(version[0], version[1], version[2]);
+  return version[0][1] != -1;
+}
+
 }  // namespace
 
-void* FindRoutine(char prefix, const char* name) { return ffi::Symbol(RoutineName(prefix, name)); }
+void* FindRoutine(char prefix, const char* name) {
+  void* const routine = ffi::Symbol(RoutineName(prefix, name));
+  Require(!HasWideIntegers(), "this LAPACK has 64-bit integers; use a build with 32-bit ones");
+  return routine;
+}
+
+Needs::Needs(int64_t fixed, int64_t side, int64_t reflectors, int64_t unblocked) {
+  const int64_t limit = std::numeric_limits<int>::max();
+  if (fixed + side * kLargestBlock + kBlockExtra <= limit) return;
+  Require(unblocked > 0 && reflectors <= kLeastBlock, kTooLarge);
+  length_ = Batch::Narrow(unblocked);
+}
 
 void RegisterTarget(char prefix, const char* name, void (*handler)(const ffi::Call&)) {
   ffi::Registration("lapack_" + RoutineName(prefix, name) + "_ffi", handler);

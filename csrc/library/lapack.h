@@ -23,6 +23,8 @@ constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
 template <class T>
 constexpr char kPrefix = "sdcz"[2 * kIsComplex<T> + (sizeof(Real<T>) == 8)];
 
+constexpr char kTooLarge[] = "the matrices are too large for LAPACK's 32-bit integers";
+
 // Routines go by their real names: with the prefix 'z', "sytrd" stands for zhetrd.
 void* FindRoutine(char prefix, const char* name);
 void RegisterTarget(char prefix, const char* name, void (*handler)(const ffi::Call&));
@@ -70,6 +72,21 @@ struct Workspace {
   int* integers;
 
   bool is_query() const { return length < 0; }
+};
+
+// LAPACK works out a workspace's length in 32-bit integers, and neither the answer to a query nor
+// its own test of the length notices if they wrap. So each routine's needs are bounded here first.
+class Needs {
+ public:
+  // The workspace holds `fixed` elements, and panels as long as `side` for the blocked algorithm.
+  // If there are too few `reflectors` to make a block, `unblocked` elements are enough.
+  Needs(int64_t fixed, int64_t side, int64_t reflectors = 0, int64_t unblocked = 0);
+
+  // The length to use in place of a query's answer, or 0.
+  int length() const { return length_; }
+
+ private:
+  int length_ = 0;
 };
 
 // A call on a batch of m x n matrices, whose shape is that of one operand.
@@ -123,16 +140,20 @@ class Batch {
   // Runs `routine(i, workspace)` for each matrix, after once with a length of -1, which asks LAPACK
   // for the length. `spares` and `integers` are the sizes of the workspace's other arrays.
   template <class T>
-  void ForEach(int64_t spares, int64_t integers,
+  void ForEach(const Needs& needs, int64_t spares, int64_t integers,
                Callback<int64_t, const Workspace<T>&> routine) const {
     ForRanges(16 * size * k + 2000, [&](int64_t begin, int64_t end) {
       const auto spare = team.Allocate<T>(spares);
       const auto integer = team.Allocate<int>(integers);
-      T answer{};
-      routine(begin, {&answer, -1, spare.get(), integer.get()});
-      // The answer is a T, so it may have been rounded down.
-      const double epsilon = std::numeric_limits<Real<T>>::epsilon();
-      const int length = Narrow(std::max(1.0, std::real(answer) * (1 + epsilon)));
+      int length = needs.length();
+      if (!length) {
+        T answer{};
+        routine(begin, {&answer, -1, spare.get(), integer.get()});
+        // The answer is a T, so it may have been rounded down.
+        const double epsilon = std::numeric_limits<Real<T>>::epsilon();
+        Require(std::real(answer) >= 0, kTooLarge);
+        length = Narrow(std::max(1.0, std::real(answer) * (1 + epsilon)));
+      }
       const auto work = team.Allocate<T>(length);
       for (int64_t i = begin; i < end; ++i)
         routine(i, {work.get(), length, spare.get(), integer.get()});
@@ -140,7 +161,7 @@ class Batch {
   }
 
   static int Narrow(int64_t value) {
-    Require(value <= std::numeric_limits<int>::max(), "too large for LAPACK's 32-bit integers");
+    Require(value <= std::numeric_limits<int>::max(), kTooLarge);
     return value;
   }
 

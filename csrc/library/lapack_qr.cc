@@ -9,6 +9,9 @@ namespace {
 // Up to this many elements, the code here beats a call of LAPACK.
 constexpr int64_t kSmallMatrix = 24 * 24;
 
+// These calls have no `info` to give, and it can only say that an argument was refused.
+void RequireAccepted(int info) { Require(info == 0, "LAPACK refused one of its arguments"); }
+
 template <class T>
 Real<T> SumOfSquares(const T* x, int n, Real<T> unit) {
   Real<T> sum = 0;
@@ -58,11 +61,13 @@ struct Geqrf {
   static void Run(const ffi::Call& call) {
     static const Routine<T> geqrf("geqrf");
     const Batch b(call);
+    const Needs needs(0, b.n, b.k, b.n);
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(1, b.k);
     if (b.size > kSmallMatrix) {
-      return b.ForEach<T>(0, 0, [&](int64_t i, const Workspace<T>& w) {
+      return b.ForEach<T>(needs, 0, 0, [&](int64_t i, const Workspace<T>& w) {
         int info = 0;
         geqrf(b.m, b.n, a[i], b.ld, taus[i], w.work, w.length, &info);
+        RequireAccepted(info);
       });
     }
     b.ForRanges(b.size * (b.k + 8), [&](int64_t begin, int64_t end) {
@@ -81,15 +86,18 @@ struct Geqp3 {
   static void Run(const ffi::Call& call) {
     static const Routine<T> geqp3("geqp3");
     const Batch b(call);
+    const int64_t n = b.n;
+    const Needs needs(2 * n, n + 1, b.k, 3 * n + 1);
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(2, b.k);
     const auto columns = b.InOut<int>(1, 1, b.n);
-    b.ForEach<T>(b.n, 0, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(needs, b.n, 0, [&](int64_t i, const Workspace<T>& w) {
       int info = 0;
       if constexpr (kIsComplex<T>) {
         geqp3(b.m, b.n, a[i], b.ld, columns[i], taus[i], w.work, w.length, w.spare, &info);
       } else {
         geqp3(b.m, b.n, a[i], b.ld, columns[i], taus[i], w.work, w.length, &info);
       }
+      RequireAccepted(info);
     });
   }
 };
@@ -109,9 +117,10 @@ struct Orgqr {
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto taus = b.In<T>(1, k);
     if (b.size > kSmallMatrix) {
-      return b.ForEach<T>(0, 0, [&](int64_t i, const Workspace<T>& w) {
+      return b.ForEach<T>(Needs(0, b.n), 0, 0, [&](int64_t i, const Workspace<T>& w) {
         int info = 0;
         orgqr(b.m, b.n, k, a[i], b.ld, taus[i], w.work, w.length, &info);
+        RequireAccepted(info);
       });
     }
     b.ForRanges(b.size * (b.k + 8), [&](int64_t begin, int64_t end) {
@@ -140,14 +149,17 @@ struct Ormqr {
     const char trans = !call.attribute<bool>("transpose") ? 'N' : kIsComplex<T> ? 'C' : 'T';
     Require(reflectors.m == (left ? b.m : b.n), "the reflectors have the wrong length");
     const int k = CountReflectors(call, reflectors.k);
+    const int side = left ? b.n : b.m;
+    const Needs needs(0, side, k, side);
     const auto taus = b.In<T>(1, k);
     const auto c = b.InOut<T>(2, 0, b.size);
     const auto a = b.In<T>(0, reflectors.size);
-    b.ForEach<T>(a.size, 0, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(needs, a.size, 0, [&](int64_t i, const Workspace<T>& w) {
       std::copy_n(a[i], a.size, w.spare);  // LAPACK writes to the reflectors while it works.
       int info = 0;
       ormqr(left ? 'L' : 'R', trans, b.m, b.n, k, w.spare, reflectors.ld, taus[i], c[i], b.ld,
             w.work, w.length, &info);
+      RequireAccepted(info);
     });
   }
 };

@@ -31,13 +31,19 @@ struct Svd {
                                         call.result(3).size() == b.count * n * n
                                   : mode == 'A';
     const int vt_rows = full ? n : k, vt_ld = std::max(vt_rows, 1);
+    // Divide and conquer keeps square matrices; the other method looks for room for two copies.
+    const int64_t each = mode == 'N' ? 0 : Batch::Narrow(kDivideAndConquer ? k * k : b.size);
+    const int copies = !kDivideAndConquer ? 2 : kIsComplex<T> ? 5 : 4;
+    // A long matrix is first reduced to a square one.
+    const Needs needs(copies * each + 7 * k, mode == 'A' ? m + int64_t{n} : 3 * k);
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto s = b.Zeroed<Real<T>>(1, k);
     const auto u = b.Out<T>(2, m * (full ? m : k)), vt = b.Out<T>(3, int64_t{vt_rows} * n);
     const auto info = b.Zeroed<int>(4, 1);
     const bool needs_squares = kDivideAndConquer && mode != 'N';
     const int64_t reals = k * (needs_squares ? std::max(5 * k + 7, 2 * (m + int64_t{n}) + 1) : 7);
-    b.ForEach<T>(kIsComplex<T> ? reals / 2 + 1 : 0, 8 * k, [&](int64_t i, const Workspace<T>& w) {
+    const int64_t spares = kIsComplex<T> ? reals / 2 + 1 : 0;
+    b.ForEach<T>(needs, spares, 8 * k, [&](int64_t i, const Workspace<T>& w) {
       const auto run = [&](auto... rest) {
         if constexpr (kDivideAndConquer) {
           svd(mode, m, n, a[i], b.ld, s[i], u[i], b.ld, vt[i], vt_ld, rest..., w.integers, info[i]);
@@ -68,12 +74,15 @@ struct Syevd {
     const Batch b(call);
     b.RequireSquare();
     const char mode = b.Letter("mode", "VN"), uplo = b.Letter("uplo", "LU");
+    // The panels of the reduction, which comes first, lie where the vectors will.
+    const int64_t n = b.n;
+    const int most = Batch::Narrow(1 + 6 * n + (mode == 'V' ? 2 * b.size : 0));
+    const Needs needs(2 * n, n);
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto values = b.Out<Real<T>>(1, b.n);
     const auto info = b.Out<int>(2, 1);
-    const int reals = kIsComplex<T> ? Batch::Narrow(1 + 5 * b.n + 2 * b.size) : 0;
-    const int integers = 3 + 5 * b.n;
-    b.ForEach<T>(reals / 2 + 1, integers, [&](int64_t i, const Workspace<T>& w) {
+    const int reals = kIsComplex<T> ? most : 0, integers = 3 + 5 * b.n;
+    b.ForEach<T>(needs, reals / 2 + 1, integers, [&](int64_t i, const Workspace<T>& w) {
       if constexpr (kIsComplex<T>) {
         syevd(mode, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, w.spare, reals, w.integers,
               integers, info[i]);
@@ -107,6 +116,7 @@ struct Geev {
     const Batch b(call);
     b.RequireSquare();
     const char jobl = b.Letter("compute_left", "VN"), jobr = b.Letter("compute_right", "VN");
+    const Needs needs(0, int64_t{5} * b.n);
     const int last = kIsComplex<T> ? 0 : 1;  // Real eigenvalues come as two results.
     const auto in = b.In<T>(0, b.size);
     const auto values = b.Zeroed<T>(0, b.n), imaginary = b.Zeroed<T>(last, b.n);
@@ -114,7 +124,7 @@ struct Geev {
                right = b.Zeroed<Complex>(last + 2, b.size);
     const auto info = b.Out<int>(last + 3, 1);
     const int64_t room = b.size + (kIsComplex<T> ? b.n : 2 * b.size);
-    b.ForEach<T>(room, 0, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(needs, room, 0, [&](int64_t i, const Workspace<T>& w) {
       T *const a = w.spare, *const spare = std::copy_n(in[i], b.size, a);
       if (!w.is_query() && !IsFinite(a, b.size)) {
         *info[i] = kNotFinite;
@@ -139,12 +149,13 @@ struct Gees {
     const Batch b(call);
     b.RequireSquare();
     const char mode = b.Letter("mode", "VN"), sort = b.Letter("sort", "N");
+    const Needs needs(0, int64_t{5} * b.n);
     const int last = kIsComplex<T> ? 2 : 3;
     const auto a = b.InOut<T>(0, 0, b.size), vectors = b.Zeroed<T>(1, b.size);
     const auto values = b.Zeroed<T>(2, b.n), imaginary = b.Zeroed<T>(last, b.n);
     const auto selected = b.Zeroed<int>(last + 1, 1), info = b.Out<int>(last + 2, 1);
     const void* const no_selector = nullptr;
-    b.ForEach<T>(b.n, b.n, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(needs, b.n, b.n, [&](int64_t i, const Workspace<T>& w) {
       if constexpr (kIsComplex<T>) {
         gees(mode, sort, no_selector, b.n, a[i], b.ld, selected[i], values[i], vectors[i], b.ld,
              w.work, w.length, w.spare, w.integers, info[i]);
@@ -167,7 +178,7 @@ struct Gehrd {
             "low and high are out of range");
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(1, b.ld - 1);
     const auto info = b.Out<int>(2, 1);
-    b.ForEach<T>(0, 0, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(Needs(0, b.n), 0, 0, [&](int64_t i, const Workspace<T>& w) {
       gehrd(b.n, low, high, a[i], b.ld, taus[i], w.work, w.length, info[i]);
     });
   }
@@ -183,7 +194,7 @@ struct Sytrd {
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(3, b.ld - 1);
     const auto diagonal = b.Out<Real<T>>(1, b.n), beside = b.Out<Real<T>>(2, b.ld - 1);
     const auto info = b.Out<int>(4, 1);
-    b.ForEach<T>(0, 0, [&](int64_t i, const Workspace<T>& w) {
+    b.ForEach<T>(Needs(0, b.n), 0, 0, [&](int64_t i, const Workspace<T>& w) {
       sytrd(uplo, b.n, a[i], b.ld, diagonal[i], beside[i], taus[i], w.work, w.length, info[i]);
     });
   }

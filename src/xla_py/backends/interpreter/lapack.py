@@ -186,12 +186,30 @@ def call(node: CustomCall, *operands: Array) -> Any:
         raise ExecutionError(f'"{node.custom_call_target}" {problem}', node.location) from error
 
 
+def _largest_integer(target: str, m: int, n: int, attributes: dict[str, int]) -> int:
+    """A bound on the sizes and workspace lengths that SciPy's wrappers work out, unchecked."""
+    routine, k = target.removeprefix("lapack_")[1:].removesuffix("_ffi"), min(m, n)
+    has_vectors = attributes.get("mode") != _NONE
+    if routine in ("syevd", "heevd"):
+        return 1 + 6 * n + 2 * n * n * has_vectors
+    if routine in ("gesdd", "gesvd"):
+        squares = 2 * m * n if routine == "gesvd" else (5 if target[7] in "cz" else 4) * k * k
+        return max(m, n) + 14 * k + 1000 + squares * has_vectors
+    if routine in ("geqrf", "geqp3", "ormqr", "unmqr"):  # Their blocks are 16 to 64 wide.
+        side = m if attributes.get("left") == 0 else n
+        return max(m, n, (side + 65) * (3 if k <= 16 else 66))
+    return max(m, n)
+
+
 def _run_batch(routine: Callable[..., Results], node: CustomCall, operands: list[Array]) -> Any:
     attributes = {
         name: int(value) for name, value in ffi_attributes.parse(node.backend_config).items()
     }
-    results = [np.zeros(shape.dims, shape.element_type.dtype) for _, shape in node.shape.leaves()]
     matrices = max(reversed(operands), key=np.ndim)
+    if _largest_integer(node.custom_call_target, *matrices.shape[-2:], attributes) >= 2**31:
+        problem = "the matrices are too large for LAPACK's 32-bit integers"
+        raise ExecutionError(f'"{node.custom_call_target}": {problem}', node.location)
+    results = [np.zeros(shape.dims, shape.element_type.dtype) for _, shape in node.shape.leaves()]
     for i in np.ndindex(matrices.shape[:-2]) if matrices.size else ():
         with np.errstate(all="ignore"):
             values = routine(*(operand[i] for operand in operands), **attributes)

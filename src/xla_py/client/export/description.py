@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from xla_py.backends.binding import describe_custom_call
 from xla_py.backends.cpu.artifact import ENTRY_SYMBOL, Artifact
 from xla_py.backends.cpu.features import FEATURES
-from xla_py.backends.cpu.library.lapack import routine_of
+from xla_py.backends.cpu.library.lapack import VERSION_ROUTINE, routine_of
 from xla_py.backends.cpu.target import Target
 from xla_py.client.export.interface import Interface, Leaf
 from xla_py.errors import ParseError
@@ -37,8 +37,9 @@ class Imports:
     def of(artifact: Artifact) -> Imports:
         names = {node.custom_call_target for node in artifact.call_sites}
         builtins = set(filter(_is_builtin, names))
-        routines = filter(None, map(routine_of, builtins))
-        return Imports(tuple(sorted(routines)), tuple(sorted(names - builtins)))
+        routines = sorted(filter(None, map(routine_of, builtins)))
+        routines += [VERSION_ROUTINE] * bool(routines)
+        return Imports(tuple(routines), tuple(sorted(names - builtins)))
 
 
 def describe(artifact: Artifact, interface: Interface, imports: Imports, target: Target) -> str:

@@ -5,10 +5,15 @@ from __future__ import annotations
 import functools
 import re
 
+from xla_py.errors import UnsupportedError
 from xla_py.runtime import custom_calls
 
 _TARGET = re.compile(r"lapack_([sdcz](\w+))_ffi")
 _ALWAYS_NATIVE = ("gtsv",)
+_WIDE_INTEGER = re.compile(r"int64|\blong\b")
+
+VERSION_ROUTINE = "ilaver"
+"""The handlers call it first, to learn how wide the library's integers are."""
 
 
 def routine_of(target_name: str) -> str | None:
@@ -26,4 +31,10 @@ def prepare(target_name: str) -> None:
 
     library = cython_blas if routine.endswith("trsm") else cython_lapack
     if capsule := library.__pyx_capi__.get(routine):
+        if _WIDE_INTEGER.search(repr(capsule)):  # A capsule's name is its C signature.
+            raise UnsupportedError(
+                f"{target_name} needs LAPACK with 32-bit integers, but SciPy's has 64-bit ones",
+                help="install one of SciPy's wheels from PyPI",
+            )
+        custom_calls.provide_symbol(VERSION_ROUTINE, cython_lapack.__pyx_capi__[VERSION_ROUTINE])
         custom_calls.provide_symbol(routine, capsule)

@@ -159,7 +159,11 @@ def solver_call(node: ops.CustomCall) -> tuple[str, dict[str, int]] | None:
         "getrf": ([a, a, array(ElementType.S32, min(m, n)), info], True, {}),
         "geqrf": ([a, a, array(kind, min(m, n))], True, {}),
         "orgqr": ([a, array(kind, k), a], m >= n >= k, {}),
-        "syevd": ([a, a, array(kind.component, n), info], m == n, uplo | {"mode": "NV"}),
+        "syevd": (
+            [a, a, array(kind.component, n), info],
+            m == n and 1 + 6 * n + 2 * n * n <= MAX_ELEMENTS,  # The workspace's length is an int.
+            uplo | {"mode": "NV"},
+        ),
         "trsm": (
             [a, b, b],
             (m,) == (n,) == solved,
