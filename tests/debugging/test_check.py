@@ -187,7 +187,7 @@ def test_unseeded_draws_are_fixed_so_that_what_follows_is_still_compared():
 
 
 def test_xla_runs_an_optimised_dump_and_its_own_fault_is_placed():
-    pytest.importorskip("jax")
+    jax = pytest.importorskip("jax")
     text = """
     HloModule dump, is_scheduled=true
     fused {
@@ -200,11 +200,15 @@ def test_xla_runs_an_optimised_dump_and_its_own_fault_is_placed():
       x = f32[2,3]{1,0} parameter(0)
       ROOT f = f32[3,2]{0,1} fusion(x), kind=kLoop, calls=fused
     }"""
-    x = np.float32([[1, 2, 3], [4, 5, 100]])  # XLA cancels the two, and so does not overflow.
+    x = np.float32([[1, 2, 3], [4, 5, 100]])
     ours, xla = check(text, [x], ["cpu", "xla"]).verdicts
     assert ours.status == "agrees"
-    assert [(d.count, d.index) for d in xla.differences] == [(1, (2, 1))]
-    assert (xla.instruction.name, xla.stage.name) == ("back", "algsimp")
+    # An older XLA cancels the two, and so does not overflow.
+    if np.isfinite(jax.jit(lambda x: jax.lax.log(jax.lax.exp(x)))(x)).all():
+        assert [(d.count, d.index) for d in xla.differences] == [(1, (2, 1))]
+        assert (xla.instruction.name, xla.stage.name) == ("back", "algsimp")
+    else:
+        assert xla.status == "agrees"
 
 
 def test_bad_requests_are_refused():
