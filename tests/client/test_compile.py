@@ -169,3 +169,13 @@ def test_bad_requests():
 def test_importing_loads_nothing_and_every_name_resolves():
     script = "import sys, xla_py; assert 'numpy' not in sys.modules; exec('from xla_py import *')"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+def test_a_constant_keeps_its_value_when_its_array_changes(backend):
+    array, builder = np.arange(1000, dtype=np.float32), xla_py.Builder("built")
+    built = builder.build(builder.constant(xla_py.Literal(array)))
+    direct = xla_py.Computation("direct", [ops.Constant(literal=xla_py.Literal(array))])
+    executable = xla_py.compile(direct, backend)
+    array[:] = -1
+    assert executable()[7] == xla_py.compile(built, backend)()[7] == 7

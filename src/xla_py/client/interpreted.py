@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from xla_py import passes
 from xla_py.backends import interpreter
 from xla_py.client.executable import Executable
+from xla_py.hlo import ops
 from xla_py.hlo.module import Module
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.specs import check_count
@@ -23,6 +25,9 @@ class InterpretedExecutable(Executable):
         if pipeline:
             passes.run(module, *pipeline)
         interpreter.refuse_what_cannot_run(module)
+        for node in (node for computation in module.computations for node in computation):
+            if isinstance(node, ops.Constant):  # As compiled code, it keeps the values of now.
+                node.literal = copy.deepcopy(node.literal)
         self._module = module
         # The interpreter itself checks an argument whose size may vary.
         self._is_static = [

@@ -186,8 +186,9 @@ def call(node: CustomCall, *operands: Array) -> Any:
         raise ExecutionError(f'"{node.custom_call_target}" {problem}', node.location) from error
 
 
-def _largest_integer(target: str, m: int, n: int, attributes: dict[str, int]) -> int:
+def _largest_integer(target: str, dims: tuple[int, ...], attributes: dict[str, int]) -> int:
     """A bound on the sizes and workspace lengths that SciPy's wrappers work out, unchecked."""
+    m, n = dims[-2:]
     routine, k = target.removeprefix("lapack_")[1:].removesuffix("_ffi"), min(m, n)
     has_vectors = attributes.get("mode") != _NONE
     if routine in ("syevd", "heevd"):
@@ -206,7 +207,7 @@ def _run_batch(routine: Callable[..., Results], node: CustomCall, operands: list
         name: int(value) for name, value in ffi_attributes.parse(node.backend_config).items()
     }
     matrices = max(reversed(operands), key=np.ndim)
-    if _largest_integer(node.custom_call_target, *matrices.shape[-2:], attributes) >= 2**31:
+    if _largest_integer(node.custom_call_target, matrices.shape, attributes) >= 2**31:
         problem = "the matrices are too large for LAPACK's 32-bit integers"
         raise ExecutionError(f'"{node.custom_call_target}": {problem}', node.location)
     results = [np.zeros(shape.dims, shape.element_type.dtype) for _, shape in node.shape.leaves()]

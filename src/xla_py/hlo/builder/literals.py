@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -39,9 +40,9 @@ def default_type(numbers: Iterable[object]) -> ElementType:
 
 def constant_node(value: Any, element_type: ElementType | None = None) -> Instruction:
     """NumPy values keep their type, and Python's get a 32-bit one, unless a type is given."""
-    if not isinstance(value, Literal):
-        value = Literal(_as_arrays(value, element_type))
-    return ops.Constant(literal=value)
+    if isinstance(value, Literal):  # It may share an array that the caller goes on to change.
+        return ops.Constant(literal=copy.deepcopy(value))
+    return ops.Constant(literal=Literal(_as_arrays(value, element_type)))
 
 
 def _as_arrays(value: Any, element_type: ElementType | None) -> Any:
