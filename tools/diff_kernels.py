@@ -38,9 +38,17 @@ def stages_of(text, backend):
     functions = re.findall(r"^define .*?^}$", lowered.llvm(), re.M | re.S)
     return {
         "plan": re.sub(r"\b([a-z][\w-]*?)(\.\d+)+", r"\1", lowered.buffers()),
-        "kernels": _as_set(re.sub(r"^kernel [^\s(]+", "kernel", k).strip() for k in kernels),
+        "kernels": _as_set(map(_without_names, kernels)),
         "llvm": _as_set(re.sub(r'@"[^"]+"|@(table|k\d)\w*', "@_", f) for f in functions),
     }
+
+
+def _without_names(kernel):
+    numbers = {}
+    kernel = re.sub(
+        r"\bi\d+\w*", lambda axis: f"i{numbers.setdefault(axis[0], len(numbers))}", kernel
+    )
+    return re.sub(r"^kernel .*", "kernel:", kernel).strip()
 
 
 def _as_set(texts):

@@ -11,7 +11,7 @@ from xla_py.hlo import builder as b
 from xla_py.hlo.builder.tracing import trace
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path += [str(ROOT / "bench"), str(ROOT / "tests" / "fuzz")]
+sys.path += [str(ROOT / folder) for folder in ("bench", "tests", "tests/fuzz")]
 
 SIDES = (1, 3, 10, 16, 50, 64, 200, 768, 1000, 4096)
 LARGEST = 1 << 24

@@ -2,10 +2,10 @@
 
 
 def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1), ("ms", 1e-3)):
+    for unit, scale in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
         if seconds >= scale:
             return f"{seconds / scale:.2f} {unit}"
-    return f"{seconds / 1e-6:.2f} us"
+    return f"{seconds / 1e-9:.3g} ns"
 
 
 def size(nbytes: int) -> str:

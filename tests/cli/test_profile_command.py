@@ -19,6 +19,7 @@ def test_a_kernel_has_its_bytes_flops_and_source_line(tmp_path):
     assert kernel["bytes"] == 4 * (300 * 200 + 200 * 64 + 300 * 64)
     assert kernel["flops"] == 2 * 300 * 200 * 64 + 300 * 64
     assert (kernel["source"], kernel["launches"]) == ("[bold]model.py:12", 1)
+    assert 1e-6 < kernel["estimated_seconds"] < 1e-3  # From the shapes, not from a clock.
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {"z"} < {event["name"] for event in events}
     assert "[bold]model.py:12" in CliRunner().invoke(main, command).output

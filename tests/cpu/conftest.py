@@ -9,3 +9,4 @@ def any_target(request, monkeypatch):
     if request.param == "haswell" and not llvm.get_host_cpu_features().get("avx2"):
         pytest.skip("this CPU lacks AVX2")
     monkeypatch.setenv("XLA_PY_CPU_TARGET", request.param)
+    return request.param

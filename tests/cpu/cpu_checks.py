@@ -22,12 +22,13 @@ def small_integers(module, seed=0):
     ]
 
 
-def check(module, arguments=None, tolerance=0.0):
+def check(module, arguments=None, tolerance=0.0, machine=None):
     module = xla_py.parse_hlo(module) if isinstance(module, str) else module
     arguments = small_integers(module) if arguments is None else arguments
     expected = xla_py.compile(module, "interpreter")(*arguments)
-    assert_near(xla_py.compile(module)(*arguments), expected, atol=tolerance, rtol=tolerance)
-    return cpu.lower(module.clone())
+    result = xla_py.compile(module, machine=machine)(*arguments)
+    assert_near(result, expected, atol=tolerance, rtol=tolerance)
+    return cpu.lower(module.clone(), machine)
 
 
 def steps_in(steps):

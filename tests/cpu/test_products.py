@@ -1,9 +1,13 @@
 """Dots and convolutions, at sizes that reach each way of running them."""
 
+import re
+
 import numpy as np
 import pytest
 from cpu_checks import check, module_of
+from machines import AVX2, AVX512
 
+from xla_py.backends import cpu
 from xla_py.hlo import builder as b
 
 pytestmark = pytest.mark.usefixtures("any_target")
@@ -12,7 +16,7 @@ DOTS = {
     "panel by panel": ("[61,300]", "[300,515]", (1, 0), ((), ())),
     "row by row": ("[701,33]", "[33,200]", (1, 0), ((), ())),
     "split sum": ("[13,5003]", "[5003,70]", (1, 0), ((), ())),
-    "many rows, split sum": ("[1030,2048]", "[2048,17]", (1, 0), ((), ())),
+    "many rows, split sum": ("[1030,2048]", "[2048,32]", (1, 0), ((), ())),
     "prefetched panels": ("[801,800]", "[800,700]", (1, 0), ((), ())),
     "prefetched strips": ("[9,700]", "[700,1030]", (1, 0), ((), ())),
     "padded strips": ("[70,333]", "[70,90]", (0, 0), ((), ())),
@@ -22,16 +26,45 @@ DOTS = {
     "vector by matrix": ("[333]", "[333,700]", (0, 0), ((), ())),
     "long vectors": ("[100003]", "[100003]", (0, 0), ((), ())),
     "outer product": ("[19]", "[23]", ((), ()), ((), ())),
+    "lanes on the batch": ("[3,5,301]", "[5,2,301]", (1, 0), (2, 2)),
     "small batches": ("[301,3,5]", "[301,5,2]", (2, 1), (0, 0)),
     "batch in the middle": ("[40,3,24]", "[50,3,24]", (2, 2), (1, 1)),
     "two sums": ("[6,20,7]", "[7,5,6,9]", ((0, 2), (2, 0)), ((), ())),
 }
 
 
+PATHS = {
+    "panel by panel": ("right operand packed", "loop_order"),
+    "row by row": ("right operand read in place",),
+    "split sum": ("5003 terms split",),
+    "many rows, split sum": ("2048 terms split", "f32[1030,2,32]"),
+    "prefetched panels": ("right operand packed", "prefetch("),
+    "prefetched strips": ("right operand read in place", "prefetch("),
+    "padded strips": ("packed in strips of 48",),
+    "both transposed": ("left operand read in place",),
+    "rows with rows": ("lanes along the sum",),
+    "matrix by vector": ("lanes along the sum",),
+    "vector by matrix": ("right operand read in place", "333 terms split"),
+    "long vectors": ("lanes along the sum", "100003 terms split"),
+    "lanes on the batch": ("lanes along batch0",),
+}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_dot_takes_the_path_that_it_is_named_for(name, any_target):
+    lowered = cpu.lower(dot(name), AVX2 if any_target == "haswell" else AVX512)
+    taken = re.sub(r", rather than .*", "", lowered.decisions()) + lowered.hlo() + lowered.kernels()
+    assert [sign for sign in PATHS[name] if sign not in taken] == []
+
+
+def dot(name):
+    lhs, rhs, contracting, batch = DOTS[name]
+    return module_of(lambda x, y: b.dot(x, y, contracting, batch), f"f32{lhs}", f"f32{rhs}")
+
+
 @pytest.mark.parametrize("name", DOTS)
 def test_dot(name):
-    lhs, rhs, contracting, batch = DOTS[name]
-    check(module_of(lambda x, y: b.dot(x, y, contracting, batch), f"f32{lhs}", f"f32{rhs}"))
+    check(dot(name))
 
 
 @pytest.mark.parametrize(
@@ -85,4 +118,7 @@ def test_convolution_in_pairs(operands, result, lhs, rhs, labels):
     def convolve(x, y):
         return b.convolution(x - 2, y, padding="SAME", dim_labels=labels, element_type=result)
 
-    check(module_of(convolve, operands + lhs, operands + rhs))
+    module = module_of(convolve, operands + lhs, operands + rhs)
+    zen = cpu.cpu_named("znver4", "x86_64")
+    assert "product in pairs" in cpu.lower(module.clone(), zen).decisions()
+    check(module)

@@ -18,7 +18,7 @@ def test_a_narrowing_store_of_one_lane_writes_one_element():
     x, y = np.full((3000, 17), 0x01020304, np.uint32), np.zeros(3000, np.uint32)
     lowered = check(module, [x, y])
     has_constant_mask = bool(re.search(r"masked\.store.*x i1> <", lowered.llvm()))
-    assert not (has_constant_mask and lowered.target.has_cheap_masks)
+    assert not (has_constant_mask and lowered.machine.has_cheap_masks)
 
 
 def test_a_reduction_of_halves_sees_every_lane():

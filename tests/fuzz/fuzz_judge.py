@@ -5,10 +5,11 @@ import mmap
 import random
 
 import numpy as np
+from machines import shrunk
 
 import xla_py
 from xla_py import passes
-from xla_py.backends import cuda, interpreter
+from xla_py.backends import cpu, cuda, interpreter
 from xla_py.debugging.cases import leaves
 from xla_py.debugging.trials import overwrite
 from xla_py.pass_testing import assert_same_bits
@@ -42,9 +43,9 @@ def compare(case, got, expected):
             raise AssertionError(f"in {output.name}, {error}") from None
 
 
-def judge_cpu(case, backend="cpu"):
+def judge_cpu(case, backend="cpu", machine=None):
     expected = interpreter.run(case.module, case.arguments)
-    executable = xla_py.compile(case.module, backend, donate=case.donate)
+    executable = xla_py.compile(case.module, backend, donate=case.donate, machine=machine)
     parameters = case.module.entry.parameters
     for at_end in (True, False):  # The second run also finds the first one's leavings in scratch.
         pairs = zip(case.arguments, parameters, strict=True)
@@ -54,10 +55,15 @@ def judge_cpu(case, backend="cpu"):
         assert not fault, fault.message
 
 
+def judge_tiny_cpu(case):
+    judge_cpu(case, machine=shrunk(cpu.current_cpu(), random.Random(case.seed)))
+
+
 def judge_gpu(case):
     """The simulator must agree, and the same kernels must come through LLVM's PTX writer."""
-    judge_cpu(case, "cuda-sim")
-    assert ".target" in cuda.compile_module(case.module.clone(), case.donate).ptx
+    machine = shrunk(cuda.Gpu(), random.Random(case.seed)) if case.seed % 2 else None
+    judge_cpu(case, "cuda-sim", machine)
+    assert ".target" in cuda.compile_module(case.module.clone(), case.donate, machine=machine).ptx
 
 
 def fenced(array, shape, at_end):

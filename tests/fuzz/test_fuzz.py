@@ -4,12 +4,16 @@ XLA_PY_FUZZ_EXAMPLES sets how many modules each test tries, and XLA_PY_FUZZ_SEED
 """
 
 import os
+import random
+import re
 
 import pytest
 from fuzz_cases import Case, build, recipe_of
-from fuzz_judge import judge_cpu, judge_gpu, judge_passes, some_pipeline
+from fuzz_judge import judge_cpu, judge_gpu, judge_passes, judge_tiny_cpu, some_pipeline
 from fuzz_shrink import failure, find_failure, shrink
-from fuzz_thresholds import judge_with_low_thresholds
+from machines import AVX512, shrunk
+
+from xla_py.backends import cpu
 
 EXAMPLES = int(os.environ.get("XLA_PY_FUZZ_EXAMPLES", "150"))
 SEED = int(os.environ.get("XLA_PY_FUZZ_SEED", "0"))
@@ -31,7 +35,7 @@ def test_cpu_agrees_with_the_interpreter(tmp_path):
 
 
 def test_the_paths_of_large_arrays_agree_with_the_interpreter(tmp_path):
-    fuzz(judge_with_low_thresholds, tmp_path, EXAMPLES // 2)
+    fuzz(judge_tiny_cpu, tmp_path, EXAMPLES // 2)
 
 
 def test_cuda_sim_agrees_with_the_interpreter(tmp_path):
@@ -50,3 +54,18 @@ def test_a_saved_case_loads_back(seed, tmp_path):
     assert (loaded.donate, loaded.loose_zeros) == (case.donate, case.loose_zeros)
     assert [x.tobytes() for x in loaded.arguments] == [x.tobytes() for x in case.arguments]
     assert [x.shape for x in loaded.outputs] == [x.shape for x in case.outputs]
+
+
+def test_the_tiny_machines_reach_the_paths_of_large_arrays():
+    wanted = {"operand packed", "terms split", "block by block", "past the caches", "prefetch("}
+    wanted |= {"turned in registers", "@steps.", "crowded rows apart"}
+    for seed in range(300):
+        case = build(
+            recipe_of("awkward", ["dot", "transpose", "reduce", "scatter", "normalize"], seed)
+        )
+        lowered = cpu.lower(case.module, shrunk(AVX512, random.Random(seed)))
+        taken = re.sub(r", rather than .*", "", lowered.decisions())
+        wanted -= {s for s in wanted if s in taken + lowered.kernels() + lowered.llvm()}
+        if not wanted:
+            break
+    assert not wanted

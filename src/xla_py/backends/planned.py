@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from xla_py.hlo import ops
+from xla_py.hlo.decisions import Decision
 from xla_py.hlo.module import Module
+from xla_py.machine import Machine
 from xla_py.passes import Pass, run_pipeline
 from xla_py.passes.dumping import Dump
 from xla_py.passes.planning import assign_buffers
+from xla_py.passes.planning.explaining import print_decisions
+from xla_py.passes.planning.plan import Launch
 from xla_py.passes.planning.usage import print_plan
 from xla_py.passes.stages import announce
 
@@ -15,12 +20,14 @@ from xla_py.passes.stages import announce
 class Planned:
     """A module after its passes, with its plan. It takes the module over."""
 
-    def __init__(self, module: Module, donate: Sequence[int], passes: Sequence[Pass | str]) -> None:
+    def __init__(
+        self, module: Module, donate: Sequence[int], passes: Sequence[Pass | str], machine: Machine
+    ) -> None:
         module.entry_computation_layout = module.signature
-        self.module, self._dump = module, Dump(module.name)
-        run_pipeline(module, passes, dump=self._dump)
+        self.module, self.machine, self._dump = module, machine, Dump(module.name)
+        run_pipeline(module, passes, dump=self._dump, machine=machine)
         announce("assigning buffers")
-        self.plan = assign_buffers(module, donate)
+        self.plan = assign_buffers(module, machine, donate)
         self._dump.write("plan", "txt", self.buffers)
 
     def hlo(self) -> str:
@@ -28,3 +35,11 @@ class Planned:
 
     def buffers(self) -> str:
         return print_plan(self.module, self.plan)
+
+    def decisions(self) -> str:
+        self.module.name_uniquely()
+        return print_decisions(self.plan, self.machine, self._scheduling_decisions)
+
+    def _scheduling_decisions(self, launch: Launch, fusion: ops.Fusion) -> Iterable[Decision]:
+        """Those that the backend took after the passes."""
+        return ()

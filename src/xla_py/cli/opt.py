@@ -18,6 +18,7 @@ from xla_py.hlo.module import Module
 _STAGES = {
     "hlo": "hlo",
     "plan": "buffers",
+    "decisions": "decisions",
     "kernel": "kernels",
     "llvm": "llvm",
     "asm": "assembly",

@@ -51,6 +51,7 @@ def profile(
             (
                 kernel.name,
                 duration(kernel.seconds),
+                duration(kernel.estimated_seconds) if kernel.estimated_seconds else "",
                 f"{kernel.seconds / report.seconds:.1%}",
                 f"{kernel.launches:g}",
                 f"{kernel.bytes / 1e6:.2f}",
@@ -61,7 +62,7 @@ def profile(
         )
         for description, share in kernel.parts:
             rows.append((f"  {description}", duration(share * kernel.seconds)))
-    figures = (">time", ">share", ">launches", ">MB", ">MFLOP", ">of limit")
+    figures = (">time", ">estimate", ">share", ">launches", ">MB", ">MFLOP", ">of limit")
     echo_table(("<kernel", *figures, "source"), rows)
     click.echo(
         f"{len(kernels)} kernel{'s' * (len(kernels) != 1)}, {duration(report.seconds)} a run"

@@ -16,7 +16,6 @@ import platformdirs
 from xla_py.backends import cpu
 from xla_py.backends.cpu.artifact import Artifact
 from xla_py.backends.cpu.fingerprint import fingerprint, is_ours
-from xla_py.backends.cpu.target import Target
 from xla_py.errors import XlaError
 from xla_py.files import replacing
 from xla_py.hlo import ops
@@ -36,21 +35,26 @@ _SUFFIX = ".kernels"
 
 
 def compile_cached(
-    module: Module, donate: Sequence[int], pipeline: Sequence[Pass | str] | None, text: str | None
+    module: Module,
+    donate: Sequence[int],
+    pipeline: Sequence[Pass | str] | None,
+    text: str | None,
+    machine: cpu.Cpu | None = None,
 ) -> Artifact:
     """As `cpu.compile_module`. `text` is what the module was parsed from, if that is known."""
+    machine = machine or cpu.current_cpu()
     nodes = [node for computation in module.computations for node in computation]
     constants = sum(node.shape.nbytes for node in nodes if isinstance(node, ops.Constant))
     is_plain = pipeline is None and all(map(is_ours, set(map(type, nodes))))
     folder = cache_folder() if is_plain and constants <= _MAX_CONSTANT_BYTES else None
     if not folder or not (compiler := fingerprint()):
-        return cpu.compile_module(module, donate, pipeline)
-    key = hashlib.sha256(repr((compiler, Target.current(), tuple(donate))).encode())
+        return cpu.compile_module(module, donate, pipeline, machine)
+    key = hashlib.sha256(repr((compiler, machine, tuple(donate))).encode())
     key.update((text or str(module)).encode(errors="surrogatepass"))
     path = folder / (key.hexdigest() + _SUFFIX)
     with contextlib.suppress(Exception):  # Damage can send `zipfile` into any decompressor.
         return _read(path, nodes)
-    artifact = cpu.compile_module(module, donate)
+    artifact = cpu.compile_module(module, donate, None, machine)
     with contextlib.suppress(OSError, XlaError):
         _write(path, artifact, nodes)
     return artifact

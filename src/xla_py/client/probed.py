@@ -59,7 +59,7 @@ class Probed:
         return sum(self._busy) / self.devices if self.devices > 1 else elapsed
 
     def _compile(self, module: Module) -> Artifact:
-        return cpu.Lowered(module, (), self._pipeline, self.probes).artifact()
+        return cpu.Lowered(module, (), self._pipeline, probes=self.probes).artifact()
 
     def _logging_to(self, artifact: Artifact, rows: Any, _: Module) -> Artifact:
         constants = tuple(rows if x is self.probes.log else x for x in artifact.constants)

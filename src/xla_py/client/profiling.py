@@ -12,19 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from xla_py.backends.cpu import current_cpu
 from xla_py.client.callbacks import stand_in_for_callbacks
 from xla_py.client.compilation import compile, private_module
 from xla_py.client.probed import Probed
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.iteration import HEROES, UPDATES, loops_of
+from xla_py.hlo.iteration import UPDATES, loops_of
 from xla_py.hlo.metadata import Origins
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Blocks, Contract
 from xla_py.hlo.types import ElementType
 from xla_py.passes import Pass
 from xla_py.passes.fusion.accesses import Accesses
+from xla_py.passes.planning.explaining import describe, estimated_ns
 from xla_py.passes.stages import announce
 from xla_py.runtime import get_num_threads
 
@@ -37,6 +39,8 @@ class KernelProfile:
     source: str
     launches: float
     seconds: float
+    estimated_seconds: float | None
+    """By the cost model that planned it. A custom call has none."""
     bytes: float
     flops: float
     share_of_limit: float
@@ -165,26 +169,27 @@ def _repeat(call: Callable[[], object], seconds: float) -> tuple[int, float]:
 def _kernel_profile(node: Instruction, timing: Timing, source: str) -> KernelProfile:
     launches, seconds = timing.launches[node], timing.kernels[node]
     nbytes, flops, type = node.shape.nbytes + sum(x.shape.nbytes for x in node.operands), 0, None
+    estimate = None
     if isinstance(node, Blocks):
-        fusions = [fusion for fusion in node.calls if isinstance(fusion, ops.Fusion)]
-        nbytes, flops = _traffic(node, fusions), sum(map(_flops, fusions))
+        estimate = estimated_ns(node, current_cpu(), get_num_threads()) * launches / 1e9
+        nbytes, flops = _traffic(node), sum(map(_flops, node.fusions))
         type = next(node.shape.leaves())[1].element_type
     least = nbytes / _bandwidth(1 << max(12, nbytes.bit_length()))
     if flops:
         least = max(least, flops / _peak_flops() * (2 if type is ElementType.F64 else 1))
     name = node.custom_call_target if isinstance(node, ops.CustomCall) else node.name
     share = least * launches / seconds
-    parts = [(_describe(fusion), part) for fusion, part in timing.shares[node].items()]
+    parts = [(describe(fusion), part) for fusion, part in timing.shares[node].items()]
     return KernelProfile(
-        name, source, launches, seconds, nbytes * launches, flops * launches, share, parts
+        name, source, launches, seconds, estimate, nbytes * launches, flops * launches, share, parts
     )
 
 
-def _traffic(kernel: Blocks, fusions: Sequence[ops.Fusion]) -> int:
+def _traffic(kernel: Blocks) -> int:
     """The bytes that a kernel must read and write, once each."""
     touched: dict[Instruction, int] = {}
     updated = 0
-    for fusion in fusions:
+    for fusion in kernel.fusions:
         accesses = Accesses(fusion.calls)
         volume = accesses.loops.volume
         for operand, offsets in zip(fusion.operands, accesses.read, strict=True):
@@ -207,13 +212,6 @@ def _flops(fusion: ops.Fusion) -> int:
         for node in fusion.calls
         if isinstance(node, ops.Elementwise | Contract)
     ) + volume * sum(isinstance(node, ops.Reduce | ops.Scatter) for node in fusion.calls)
-
-
-def _describe(fusion: Instruction) -> str:
-    assert isinstance(fusion, ops.Fusion)
-    work = (ops.Elementwise, ops.Transpose, ops.Gather, ops.Pad, ops.Concatenate, ops.Copy, *HEROES)
-    opcodes = dict.fromkeys(node.opcode for node in fusion.calls if isinstance(node, work))
-    return f"{fusion.shape.without_layouts()} {' '.join(opcodes)}"
 
 
 def _best_seconds(text: str, *shapes: tuple[int, ...]) -> float:

@@ -19,10 +19,14 @@ class SimulatedExecutable(Executable):
     backend = "cuda-sim"
 
     def __init__(
-        self, module: Module, donate: Sequence[int] = (), pipeline: Sequence[Any] | None = None
+        self,
+        module: Module,
+        donate: Sequence[int] = (),
+        pipeline: Sequence[Any] | None = None,
+        machine: cuda.Gpu | None = None,
     ) -> None:
         super().__init__(module)
-        lowered = cuda.Lowered(module, donate, pipeline)
+        lowered = cuda.Lowered(module, donate, pipeline, machine=machine)
         self._runner = PlanRunner(lowered.steps, SimulatedKernels(lowered.llvm()))
         for node in self._runner.call_sites:
             library.prepare(node.custom_call_target)

@@ -159,6 +159,8 @@ class Computation:
         users = [user for user in old.users if user is not new]
         fresh = self._adopt(new)
         _inherit_origin(fresh, old)
+        if old.decisions and new.decisions[: len(old.decisions)] != old.decisions:
+            new.decisions = old.decisions + new.decisions
         for user in users:
             user._swap_operand(old, new)
             del old.users[user]

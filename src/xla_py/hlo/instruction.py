@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from xla_py.errors import Location, UnsupportedError, VerificationError
 from xla_py.hlo.attributes import REQUIRED, Attribute, Syntax
+from xla_py.hlo.decisions import Decision
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
 
@@ -70,6 +71,8 @@ class Instruction:
     control_predecessors: tuple[Instruction, ...] = ()
     annotations: tuple[tuple[str, str], ...] = ()
     """What any op may carry and no result depends on, as text: metadata, sharding and so on."""
+    decisions: tuple[Decision, ...] = ()
+    """How the compiler came to make it. They pass to what replaces it, and to its fusion."""
 
     def __init_subclass__(cls, opcode: str = "") -> None:
         own = {key: value for key, value in vars(cls).items() if isinstance(value, Attribute)}

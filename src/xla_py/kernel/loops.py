@@ -6,25 +6,15 @@ from itertools import pairwise
 
 from xla_py.hlo.index import ZERO, Axis, Index
 from xla_py.kernel.nest import Nest
-
-TINY_EXTENT = 4
-"""A loop this short is better unrolled than run."""
-
-MAX_UNROLLED_EXPRS = 2000
-
-_SMALL_CODE = 48
-"""Peeling may always add this many expressions."""
-
-_MIN_SAVING = 1024
-_FEW_CONDITIONS = 6
+from xla_py.machine import Machine
 
 
-def simplify_loops(nest: Nest) -> list[Nest]:
+def simplify_loops(nest: Nest, machine: Machine) -> list[Nest]:
     """Nests that together do what `nest` does."""
-    nest = _unroll_tiny_choices(_split_at_divisions(_merge_axes(nest)))
+    nest = _unroll_tiny_choices(_split_at_divisions(_merge_axes(nest)), machine)
     if not nest.conditions:
         return [_merge_axes(nest)]
-    return [_merge_axes(_split_at_divisions(piece)) for piece in _peel(nest)]
+    return [_merge_axes(_split_at_divisions(piece)) for piece in _peel(nest, machine)]
 
 
 def _split_at_divisions(nest: Nest) -> Nest:
@@ -63,29 +53,29 @@ def _merge_axes(nest: Nest) -> Nest:
     return nest.substitute(values, new_axes) if values else nest
 
 
-def _unroll_tiny_choices(nest: Nest) -> Nest:
+def _unroll_tiny_choices(nest: Nest, machine: Machine) -> Nest:
     """Unrolling a tiny concatenated dimension decides its selects, and keeps the work shared."""
     for axis in () if nest.reduction or nest.stores[0].access.guards else nest.axes:
         if (
-            axis.extent <= TINY_EXTENT
+            axis.extent <= machine.tiny_extent
             and axis not in nest.ordered
-            and axis.extent * len(nest.exprs) <= MAX_UNROLLED_EXPRS
+            and axis.extent * len(nest.exprs) <= machine.max_unrolled_code
             and any(condition.axes == axis.axes for condition in nest.conditions)
         ):
             nest = nest.unroll(axis)
     return nest
 
 
-def _peel(whole: Nest) -> list[Nest]:
+def _peel(whole: Nest, machine: Machine) -> list[Nest]:
     """Cuts loops where a select changes sides, if that saves work and adds little code."""
-    is_long = len(whole.conditions) > _FEW_CONDITIONS
-    worthwhile = 0 if is_long else max(_MIN_SAVING, _work([whole]) // 12)
-    spare_code = max(len(whole.exprs) + 4, _SMALL_CODE)
+    is_long = len(whole.conditions) > machine.few_conditions
+    worthwhile = 0 if is_long else max(machine.min_peeling_gain, _work([whole]) // 12)
+    spare_code = max(len(whole.exprs) + 4, machine.spare_peeled_code)
     finished, pending = [], [whole]
     while pending:
         nest = pending.pop()
         # The first condition of a long concatenation is the one that halves it.
-        conditions = nest.conditions[: 1 if len(nest.conditions) > _FEW_CONDITIONS else None]
+        conditions = nest.conditions[: 1 if len(nest.conditions) > machine.few_conditions else None]
         options = [pieces for condition in conditions if (pieces := _cut(nest, condition))]
         options = [
             pieces

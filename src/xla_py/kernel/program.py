@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xla_py.hlo.decisions import Decision
 from xla_py.hlo.index import Axis, Index
 from xla_py.kernel.expr import Expr
 from xla_py.kernel.memory import Access, Buffer, Store
@@ -51,12 +52,15 @@ class Section(NamedTuple):
     first_block: int
     lane: Axis
     body: Sequence[Statement]
+    decisions: Sequence[Decision] = ()
 
 
 class Kernel(NamedTuple):
     buffers: Sequence[Buffer]
     blocks: int
     sections: Sequence[Section]
+    locals: Sequence[Buffer] = ()
+    """Small arrays that one call keeps on its stack."""
 
 
 def nested_loops(axes: Sequence[Axis], body: Sequence[Statement]) -> Sequence[Statement]:

@@ -1,6 +1,7 @@
 """Passes: functions that change a module in place, and the means to write and run them."""
 
 from xla_py.passes import cse, dce, fold_ranges, loops, simplify
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.registry import Pass, lookup, name_of, register, registered
 from xla_py.passes.rules import RuleSet
 from xla_py.passes.runner import PassReport, run, run_pipeline
@@ -20,6 +21,7 @@ __all__ = [
     "Pass",
     "PassReport",
     "RuleSet",
+    "for_machine",
     "lookup",
     "name_of",
     "register",

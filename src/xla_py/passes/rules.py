@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from xla_py.errors import ArgumentError, InternalError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.machine import Machine
 from xla_py.passes.editing import laid_out_as, restore_order
 
 Rule = Callable[[Any], Instruction | None]
 """Gives an instruction's replacement, new or existing, or None if it does not apply."""
 
-AnyRule = TypeVar("AnyRule", bound=Rule)
+AnyRule = TypeVar("AnyRule", bound=Callable[..., Instruction | None])
+
+
+class _Entry(NamedTuple):
+    ops: tuple[type[Instruction], ...]
+    rule: Callable[..., Instruction | None]
+    takes_machine: bool
+
 
 # A replacement may be replaced in turn, about once for each instruction that it looks through.
 _SPARE_GENERATIONS = 1000
@@ -29,16 +38,21 @@ class RuleSet:
 
     def __init__(self, name: str = "rules") -> None:
         self.__name__ = name
-        self._rules: list[tuple[tuple[type[Instruction], ...], Rule]] = []
+        self._rules: list[_Entry] = []
         self._by_op: dict[type[Instruction], tuple[Rule, ...]] = {}
 
-    def rule(self, *op_classes: type[Instruction]) -> Callable[[AnyRule], AnyRule]:
-        """A decorator that adds a rule for these ops, or families of ops. Earlier rules win."""
+    def rule(
+        self, *op_classes: type[Instruction], takes_machine: bool = False
+    ) -> Callable[[AnyRule], AnyRule]:
+        """A decorator that adds a rule for these ops, or families of ops. Earlier rules win.
+
+        A rule that takes the machine, after its instruction, runs in the set that `on` gives.
+        """
         if not op_classes or not all(isinstance(op, type) for op in op_classes):
             raise ArgumentError("a rule needs op classes", help="write @rules.rule(ops.Add)")
 
         def decorate(function: AnyRule) -> AnyRule:
-            self._rules.append((op_classes, function))
+            self._rules.append(_Entry(op_classes, function, takes_machine))
             self._by_op.clear()
             return function
 
@@ -52,16 +66,24 @@ class RuleSet:
         return self
 
     def remove(self, function: Rule) -> None:
-        self._rules = [entry for entry in self._rules if entry[1] is not function]
+        self._rules = [entry for entry in self._rules if entry.rule is not function]
         self._by_op.clear()
 
+    def on(self, machine: Machine) -> RuleSet:
+        """These rules, for one machine."""
+        bound = RuleSet(self.__name__)
+        for op_classes, rule, takes_machine in self._rules:
+            if takes_machine:
+                rule = functools.update_wrapper(functools.partial(rule, machine=machine), rule)
+            bound._rules.append(_Entry(op_classes, rule, False))
+        return bound
+
     @property
-    def entries(self) -> Sequence[tuple[tuple[type[Instruction], ...], Rule]]:
-        """Each rule, after the ops that it is for."""
+    def entries(self) -> Sequence[_Entry]:
         return self._rules
 
     def __iter__(self) -> Iterator[Rule]:
-        return (function for _, function in self._rules)
+        return (entry.rule for entry in self._rules)
 
     def apply(self, module: Module) -> bool:
         """Rewrites every computation, those that the rules themselves create included."""
@@ -123,7 +145,7 @@ class RuleSet:
         return changed
 
     def _rules_for(self, op: type[Instruction]) -> tuple[Rule, ...]:
-        found = tuple(function for classes, function in self._rules if issubclass(op, classes))
+        found = tuple(entry.rule for entry in self._rules if issubclass(op, entry.ops))
         self._by_op[op] = found
         return found
 

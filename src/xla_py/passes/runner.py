@@ -12,7 +12,9 @@ from typing import NamedTuple
 from xla_py.errors import ArgumentError, InternalError, VerificationError, XlaError
 from xla_py.hlo.module import Module
 from xla_py.hlo.verifier import verify
+from xla_py.machine import Machine
 from xla_py.passes.dumping import Dump
+from xla_py.passes.for_machine import MachinePass
 from xla_py.passes.registry import Pass, lookup, name_of
 from xla_py.passes.rules import RuleSet
 from xla_py.passes.stages import announce
@@ -36,9 +38,13 @@ def run(module: Module, *passes: Pass | str) -> bool:
 
 
 def run_pipeline(
-    module: Module, passes: Iterable[Pass | str], verify_all: bool = False, dump: Dump | None = None
+    module: Module,
+    passes: Iterable[Pass | str],
+    verify_all: bool = False,
+    dump: Dump | None = None,
+    machine: Machine | None = None,
 ) -> list[PassReport]:
-    """Runs passes on a verified module, in place.
+    """Runs passes on a verified module, in place, for `machine` or else each for its own default.
 
     What a user's pass leaves is always verified. Our own passes are trusted, to save compile
     time, unless `verify_all` or `XLA_PY_VERIFY_PASSES=1` says otherwise.
@@ -49,7 +55,7 @@ def run_pipeline(
     dump.write("00.input", "hlo", module.__str__)
     reports: list[PassReport] = []
     for number, function in enumerate(pipeline, 1):
-        report = _run_one(module, function)
+        report = _run_one(module, function, machine)
         reports.append(report)
         if report.changed:  # Before verifying: a broken module is the one to look at.
             dump.write(f"{number:02}.{report.name}", "hlo", module.__str__)
@@ -81,12 +87,14 @@ def _resolve(entry: Pass | str) -> Pass:
     return entry
 
 
-def _run_one(module: Module, function: Pass) -> PassReport:
+def _run_one(module: Module, function: Pass, machine: Machine | None) -> PassReport:
     name = name_of(function)
     announce(name)
     start = time.perf_counter()
     try:
-        changed = function(module)
+        changed = (
+            function(module, machine) if isinstance(function, MachinePass) else function(module)
+        )
     except (VerificationError, InternalError) as error:
         raise _blame(f"the pass {name} failed", error, users_line(error)) from error
     except (XlaError, MemoryError):

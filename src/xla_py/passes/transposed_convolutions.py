@@ -8,31 +8,31 @@ from xla_py.hlo.builder import arrays
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.machine import Machine
 from xla_py.passes.constants import constant, filled
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
-
-_MAX_DILATION = 4
-_MIN_PRODUCTS = 1 << 20
-"""Below this, compiling more kernels costs more than the holes do."""
 
 RULES = RuleSet()
 
 
 @register("split-transposed-convolutions")
-def split_transposed_convolutions(module: Module) -> bool:
+@for_machine(Machine)
+def split_transposed_convolutions(module: Module, machine: Machine) -> bool:
     """The gradient of a strided convolution would spend most of its time multiplying zeros."""
-    return RULES.apply(module)
+    return RULES.on(machine).apply(module)
 
 
-@RULES.rule(ops.Convolution)
-def split_by_phase(node: ops.Convolution) -> Instruction | None:
+@RULES.rule(ops.Convolution, takes_machine=True)
+def split_by_phase(node: ops.Convolution, machine: Machine) -> Instruction | None:
     """With holes of period s, outputs that are equal modulo s use the same few taps."""
     depth = node.rhs.shape.size // node.rhs.dims[node.dim_labels.kernel_output_feature]
-    if node.shape.size * depth < _MIN_PRODUCTS:
+    if node.shape.size * depth < machine.min_split_convolution:
         return None
     for i, w in enumerate(node.window):
-        if 1 < w.base_dilation <= _MAX_DILATION and w.stride == w.window_dilation == 1:
+        has_holes = 1 < w.base_dilation <= machine.max_split_dilation
+        if has_holes and w.stride == w.window_dilation == 1:
             d, period = node.dim_labels.output_spatial[i], w.base_dilation
             size = node.dims[d]
             phases = [_phase(node, i, phase, -(-size // period)) for phase in range(period)]

@@ -5,30 +5,77 @@ from __future__ import annotations
 import functools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
+from xla_py.backends.cpu.kernels import Function
 from xla_py.backends.cpu.llvm_internals import emit_object, run_passes
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import InternalError
 from xla_py.runtime import get_num_threads
 
-_idle_machines: dict[Target, deque[llvm.TargetMachine]] = defaultdict(deque)
+# Without these, LLVM splits 512-bit vectors in two on CPUs that are tuned to avoid them.
+_ATTRIBUTES = """\
+attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
+attributes #1 = { nounwind noinline optnone }"""
+
+_idle_generators: dict[Target, deque[llvm.TargetMachine]] = defaultdict(deque)
+
+
+def module_text(
+    target: Target,
+    functions: Sequence[Function],
+    entry: str = "",
+    elsewhere: Sequence[Function] = (),
+) -> str:
+    """With an entry, the functions are private to it."""
+    linkage = "internal " if entry else ""
+    return "\n".join(
+        (
+            f'target triple = "{target.triple}"',
+            *dict.fromkeys(line for function in functions for line in function.code.globals),
+            *(f'declare void @"{f.name}"{f.code.text.partition(")")[0]})' for f in elsewhere),
+            *(f'define {linkage}void @"{f.name}"{f.code.text}' for f in functions),
+            entry,
+            _ATTRIBUTES,
+            "",
+        )
+    )
 
 
 class Emitter:
     """Compiles pieces of a program on other threads, while the caller writes the next."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, machine: Cpu) -> None:
+        self._target = machine.target
+        self._piece_characters, self._most_characters = machine.piece_characters
         self._threads = get_num_threads()
         self._free_threads = threading.Semaphore(self._threads)
         self._objects: list[Future[bytes]] = []
+        self._waiting: list[Function] = []
+        self._started: dict[str, Function] = {}
 
-    def start(self, text: str) -> None:
+    def add(self, function: Function) -> None:
+        if function.is_inlined:
+            return
+        self._waiting.append(function)
+        if sum(len(waiting.code.text) for waiting in self._waiting) >= self._piece_characters:
+            self._start(module_text(self._target, self._waiting))
+            self._started |= {waiting.name: waiting for waiting in self._waiting}
+            self._waiting = []
+            self._piece_characters = min(self._piece_characters * 5 // 4, self._most_characters)
+
+    def finish(self, functions: Sequence[Function], entry: str) -> tuple[bytes, ...]:
+        """The objects of the entry and of all its functions, whether they were added or not."""
+        rest = [function for function in functions if function.name not in self._started]
+        text = module_text(self._target, rest, entry, list(self._started.values()))
+        return (to_object(text, self._target), *(result.result() for result in self._objects))
+
+    def _start(self, text: str) -> None:
         module, result = _prepared(text, self._target), Future[bytes]()
         self._objects.append(result)
         if self._threads == 1:
@@ -39,7 +86,8 @@ class Emitter:
                 result.set_result(_generate(module, self._target))
             except Exception as error:
                 result.set_exception(error)
-            self._free_threads.release()
+            finally:
+                self._free_threads.release()
 
         self._free_threads.acquire()
         try:
@@ -48,29 +96,25 @@ class Emitter:
         except RuntimeError:  # Python starts none once its main thread has ended.
             work()
 
-    def finish(self, text: str) -> tuple[bytes, ...]:
-        """The objects of a last piece, and of those before it."""
-        return (to_object(text, self._target), *(result.result() for result in self._objects))
-
 
 def to_object(text: str, target: Target) -> bytes:
     return _generate(_prepared(text, target), target)
 
 
 def to_assembly(text: str, target: Target) -> str:
-    with _machine(target) as machine:
-        return str(machine.emit_assembly(_prepared(text, target)))
+    with _generator(target) as generator:
+        return str(generator.emit_assembly(_prepared(text, target)))
 
 
 @contextmanager
-def _machine(target: Target) -> Iterator[llvm.TargetMachine]:
+def _generator(target: Target) -> Iterator[llvm.TargetMachine]:
     """One that no other thread is using."""
     try:
-        machine = _idle_machines[target].pop()
+        generator = _idle_generators[target].pop()
     except IndexError:
-        machine = target.new_machine()
-    yield machine
-    _idle_machines[target].append(machine)
+        generator = target.new_generator()
+    yield generator
+    _idle_generators[target].append(generator)
 
 
 def _prepared(text: str, target: Target) -> llvm.ModuleRef:
@@ -82,8 +126,8 @@ def _prepared(text: str, target: Target) -> llvm.ModuleRef:
     except RuntimeError as error:
         raise InternalError(f"the generated LLVM is invalid: {error}") from error
     if " alwaysinline" in text:
-        with _machine(target) as machine:
-            run_passes(_inliner(), module, machine)
+        with _generator(target) as generator:
+            run_passes(_inliner(), module, generator)
     return module
 
 
@@ -98,5 +142,5 @@ def _inliner() -> llvm.ModulePassManager:
 
 
 def _generate(module: llvm.ModuleRef, target: Target) -> bytes:
-    with module, _machine(target) as machine:
-        return emit_object(machine, module)
+    with module, _generator(target) as generator:
+        return emit_object(generator, module)

@@ -9,19 +9,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 
 from xla_py.backends.cpu.artifact import ENTRY_SYMBOL
-from xla_py.backends.cpu.kernels import KernelLibrary
+from xla_py.backends.cpu.kernels import Callee, Kernels
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.probes import Probes
-from xla_py.backends.cpu.registers import MAX_BYTES, Slot, is_tiny, private_slots, slot_of
-from xla_py.backends.cpu.streaming import streamed_results
+from xla_py.backends.cpu.registers import Slot, private_slots, slot_of
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import outputs_of
-from xla_py.hlo.ops.internal import Blocks
 from xla_py.hlo.types import Array
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.llvm.function import UNLIKELY
@@ -39,12 +37,6 @@ from xla_py.passes.planning.plan import (
     While,
     without_void_copies,
 )
-
-_MAX_STEPS = 200
-"""LLVM takes more than linear time in a function's size."""
-
-_INLINE_CONSTANT_BYTES = 64
-_COPY_BLOCK_BYTES = 1 << 16
 
 # Offsets in XlaPyContext, and a status, from xla_py/context.h.
 _PARALLEL_FOR, _CONSTANTS, _CALL_SITES, _CANCEL = 0, 8, 16, 24
@@ -111,20 +103,20 @@ class _Body:
 
 class EntryWriter:
     def __init__(
-        self, plan: Plan, library: KernelLibrary, probes: Probes | None, root: Instruction
+        self, plan: Plan, kernels: Kernels, machine: Cpu, probes: Probes | None, root: Instruction
     ) -> None:
         self.call_sites: list[ops.CustomCall] = []
         self.constants: list[Array] = []
         self.worker_bytes = 0
         self._plan = plan
-        self._library = library
+        self._callees, self._machine = kernels.callees, machine
         self._functions: list[str] = [_DECLARATIONS]
         self._probes = probes
         self._constant_numbers: dict[int, int] = {}
         self._place_constants()
         self._loop_depth = 0
         body = _Body()
-        slots = sorted(private_slots(plan.steps, _MAX_STEPS))
+        slots = sorted(private_slots(plan.steps, machine))
         self._slots: dict[Slot | None, str] = {slot: body.alloca(slot[1]) for slot in slots}
         with self._timed(root, body):
             self._steps(plan.steps, body)
@@ -146,7 +138,7 @@ class EntryWriter:
     def _address(self, value: Value, body: _Body) -> str:
         assert value.place is not None
         space, number = value.place
-        if variable := self._slots.get(slot_of(value)):
+        if variable := self._slots.get(slot_of(value, self._machine)):
             return variable
         if space is Space.ARENA:
             return body.offset("%scratch", number)
@@ -158,9 +150,9 @@ class EntryWriter:
         return body.constant(self._constant_numbers[number])
 
     def _place_constants(self) -> None:
-        """Small ones go into the object; large ones would only slow LLVM down."""
+        """Small ones go into the object, and the host holds the rest."""
         for number, array in enumerate(self._plan.constants):
-            if array.nbytes > _INLINE_CONSTANT_BYTES:
+            if array.nbytes > self._machine.inline_constant_bytes:
                 self._constant_numbers[number] = len(self.constants)
                 self.constants.append(np.array(array, order="C"))
             else:
@@ -184,9 +176,9 @@ class EntryWriter:
         body.lines.append(f"call void @record(ptr {log}, i64 {worker}, i64 {probe}, i64 {start})")
 
     def _steps(self, steps: Sequence[Step], body: _Body) -> None:
-        steps = without_void_copies(steps)
-        if len(steps) > _MAX_STEPS:
-            length = max(_MAX_STEPS, -(-len(steps) // _MAX_STEPS))
+        steps, most = without_void_copies(steps), self._machine.max_steps
+        if len(steps) > most:
+            length = max(most, -(-len(steps) // most))
             for start in range(0, len(steps), length):
                 part = _Body()
                 self._steps(steps[start : start + length], part)
@@ -256,7 +248,7 @@ class EntryWriter:
         body.lines.append(f"{done}:")
 
     def _copy(self, step: Copy, body: _Body) -> None:
-        nbytes = step.source.nbytes
+        nbytes, block_bytes = step.source.nbytes, self._machine.move_block_bytes
 
         def copy(body: _Body, start: int | str, size: int | str) -> None:
             source, target = (body.offset(self._address(value, body), start) for value in step)
@@ -265,17 +257,15 @@ class EntryWriter:
             )
 
         def copy_block(task: _Body) -> None:
-            start = task.value(f"mul i64 %block, {_COPY_BLOCK_BYTES}")
+            start = task.value(f"mul i64 %block, {block_bytes}")
             left = task.value(f"sub i64 {nbytes}, {start}")
-            is_last = task.value(f"icmp ult i64 {left}, {_COPY_BLOCK_BYTES}")
-            copy(
-                task, start, task.value(f"select i1 {is_last}, i64 {left}, i64 {_COPY_BLOCK_BYTES}")
-            )
+            is_last = task.value(f"icmp ult i64 {left}, {block_bytes}")
+            copy(task, start, task.value(f"select i1 {is_last}, i64 {left}, i64 {block_bytes}"))
 
-        if nbytes < 4 * _COPY_BLOCK_BYTES:
+        if nbytes < 4 * block_bytes:
             copy(body, 0, nbytes)
         else:
-            self._in_parallel(-(-nbytes // _COPY_BLOCK_BYTES), copy_block, body)
+            self._in_parallel(-(-nbytes // block_bytes), copy_block, body)
 
     def _launch(self, step: Launch, body: _Body) -> None:
         if step.kernel.blocks == 1:
@@ -318,49 +308,35 @@ class EntryWriter:
         for output, value in zip(outputs_of(kernel.calls), step.results, strict=True):
             pointers[result_of(output)] = self._address(value, body)
 
-        fusions = [node for node in kernel.calls if isinstance(node, ops.Fusion)]
+        fusions = kernel.fusions
         slabs = _slabs(fusions, pointers, kernel.rows, kernel.block_rows)
         pointers |= self._place_slabs(slabs, body, block, worker)
 
-        is_inlined = self._loop_depth > 0 and is_tiny(step)
-        inlining = " alwaysinline" if is_inlined else ""
-        streamed = streamed_results(step)
         for fusion in fusions:
-            arrays = [*map(result_of, fusion.operands), *results_of(fusion)]
-            arguments = "".join(f", ptr {pointers[array]}" for array in arrays)
-            own = {
-                result[1]: pointers[result] for result in results_of(fusion) if result in streamed
-            }
-            function = self._function(fusion, kernel, is_inlined, own, body)
+            callee, outputs = self._callees[fusion], [pointers[x] for x in results_of(fusion)]
+            operands = [pointers[result_of(operand)] for operand in fusion.operands]
+            arguments = "".join(f", ptr {pointer}" for pointer in operands + outputs)
+            function = self._function(callee, outputs, body)
+            inlining = " alwaysinline" if callee.plain.is_inlined else ""
             with self._timed(fusion, body, worker, kernel):
                 body.lines.append(f"call void {function}(i64 {block}{arguments}){inlining}")
 
-    def _function(
-        self,
-        fusion: ops.Fusion,
-        kernel: Blocks,
-        is_inlined: bool,
-        streamed: dict[int, str],
-        body: _Body,
-    ) -> str:
+    def _function(self, callee: Callee, outputs: Sequence[str], body: _Body) -> str:
         """A caller's own result buffer may lack the alignment that streaming needs."""
-        function = partial(
-            self._library.function, fusion.calls, kernel.rows, kernel.block_rows, is_inlined
-        )
-        if not streamed:
-            return f'@"{function()}"'
+        plain = f'@"{callee.plain.name}"'
+        if not callee.streaming:
+            return plain
         bits = "0"
-        for pointer in streamed.values():
+        for pointer in (outputs[number] for number in callee.streamed):
             bits = body.value(f"or i64 {bits}, {body.value(f'ptrtoint ptr {pointer} to i64')}")
         is_aligned = body.value(f"icmp eq i64 {body.value(f'and i64 {bits}, {CACHE_LINE - 1}')}, 0")
-        return body.value(
-            f'select i1 {is_aligned}, ptr @"{function(tuple(streamed))}", ptr @"{function()}"'
-        )
+        return body.value(f'select i1 {is_aligned}, ptr @"{callee.streaming.name}", ptr {plain}')
 
     def _place_slabs(
         self, slabs: dict[Result, Request], body: _Body, block: str, worker: str
     ) -> dict[Result, str]:
-        if block == "0" and all(slab.nbytes <= MAX_BYTES for slab in slabs.values()):
+        small = self._machine.register_array_bytes
+        if block == "0" and all(slab.nbytes <= small for slab in slabs.values()):
             return {result: body.alloca(slab.nbytes) for result, slab in slabs.items()}
         offsets, size = pack(list(slabs.values()))
         # A strided load may read a few elements to either side of its slab.

@@ -18,10 +18,15 @@ import llvmlite
 import ml_dtypes
 import numpy as np
 
-import xla_py
 from xla_py.passes.rules import RuleSet
 
-_PACKAGES = ("xla_py.hlo", "xla_py.passes", "xla_py.kernel", "xla_py.backends.cpu")
+_PACKAGES = (
+    "xla_py.hlo",
+    "xla_py.machine",
+    "xla_py.passes",
+    "xla_py.kernel",
+    "xla_py.backends.cpu",
+)
 _LIBRARIES = {"xla_py", "numpy", "ml_dtypes", "llvmlite", *sys.stdlib_module_names}
 
 _REGISTRIES = ("OPS", "_PASSES", "_OWNERS")
@@ -70,7 +75,7 @@ def is_ours(code: object) -> bool:
 def _release() -> str:
     versions = [library.__version__ for library in (llvmlite, np, ml_dtypes)]
     digest = hashlib.sha256(repr((versions, llvmlite.binding.llvm_version_info)).encode())
-    for source in sorted(Path(xla_py.__file__).parent.rglob("*.py")):
+    for source in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 
@@ -94,7 +99,7 @@ def _namespaces() -> list[tuple[dict[str, Any], list[str]]]:
 def _contents(table: Any) -> Iterable[object]:
     if isinstance(table, dict):
         return (*table, *table.values())
-    return table.entries if isinstance(table, RuleSet) else table  # type: ignore[no-any-return]
+    return table.entries if isinstance(table, RuleSet) else table
 
 
 def _home(value: object) -> str:

@@ -1,90 +1,123 @@
-"""The LLVM functions of a module's fusions."""
+"""The kernel stage: from a plan to the LLVM functions of its fusions.
+
+`write_code` is a pure function of its spec and the machine. Its text has no name, no address and
+no tie to any other function, so it can be compiled anywhere, and kept.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
+from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.products.subnormals import schedule_bf16_pairs, uses_bf16_pairs
+from xla_py.backends.cpu.registers import is_tiny
 from xla_py.backends.cpu.schedule import schedule
-from xla_py.backends.cpu.target import Target
+from xla_py.backends.cpu.streaming import streamed_results
+from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.iteration import loops_of
 from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
 from xla_py.kernel.program import Kernel
-
-# Without these, LLVM splits 512-bit vectors in two on CPUs that are tuned to avoid them.
-_ATTRIBUTES = """\
-attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
-attributes #1 = { nounwind noinline optnone }"""
-
-_PIECE_CHARACTERS = 4000, 20_000
-"""A piece costs LLVM as much as 2,000 more characters. Small first ones get the threads started."""
+from xla_py.passes.fusion.wrapping import results_of
+from xla_py.passes.planning.plan import Launch, Plan, launches_in
 
 
-class KernelLibrary:
-    """Lowers each fusion once, and fusions that come out the same share a function.
+class Spec(NamedTuple):
+    """A function that does `block_rows` of a fusion's `rows` at each call."""
 
-    Given `ship`, it hands that the functions as it goes, in modules of their own.
-    """
+    fused: Computation
+    rows: int
+    block_rows: int
+    streamed: tuple[int, ...] = ()
+    """The outputs that it writes past the caches, and needs aligned."""
 
-    def __init__(self, target: Target, ship: Callable[[str], None] | None = None) -> None:
-        self.kernels: dict[str, Kernel] = {}
-        self._target = target
-        self._ship = ship
-        self._globals = Globals(hides_masks=target.has_cheap_masks)
-        self._by_fusion: dict[Hashable, str] = {}
-        self._by_text: dict[tuple[str, bool], str] = {}
-        self._waiting: dict[str, str] = {}
-        self._shipped: set[str] = set()
-        self._piece_characters = _PIECE_CHARACTERS[0]
 
-    def function(
-        self,
-        fused: Computation,
-        rows: int,
-        block_rows: int,
-        is_inlined: bool,
-        streamed: tuple[int, ...] = (),
-    ) -> str:
-        """The name of a function that does `block_rows` of the fusion's `rows` at each call.
+class Code(NamedTuple):
+    kernel: Kernel
+    text: str
+    """From the parameter list on."""
+    globals: Sequence[str]
+    """The declarations and tables that the text needs."""
 
-        It writes the outputs that `streamed` numbers past the cache, and needs them aligned.
-        """
-        key = fused, rows, block_rows, is_inlined, streamed
-        if key not in self._by_fusion:
-            points = math.prod(loops_of(fused).parallel_dims) // rows * block_rows
-            buffers, nests = lower_fusion(fused, points, streamed)
-            sections = [section for nest in nests for section in schedule(nest, self._target)]
-            kernel = Kernel(buffers, -(-rows // block_rows), sections)
-            text = write_kernel(kernel, self._globals)
-            new_name = f"{fused.name}.{len(self._by_text)}"
-            name = self._by_fusion[key] = self._by_text.setdefault((text, is_inlined), new_name)
-            self.kernels[name] = kernel
-            if name == new_name and not is_inlined:
-                self._queue(name, text)
-        return self._by_fusion[key]
 
-    def module(self, entry: str, whole: bool) -> str:
-        """The entry's text and the functions; unless `whole`, those shipped are only declared."""
-        parts = [
-            f'declare void @"{name}"{text[: text.index(")") + 1]}'
-            if name in self._shipped and not whole
-            else f'define internal void @"{name}"{text}'
-            for (text, _), name in self._by_text.items()
-        ]
-        return self._module([*parts, entry])
+def write_code(spec: Spec, machine: Cpu) -> Code:
+    loops = loops_of(spec.fused)
+    points = math.prod(loops.parallel_dims) // spec.rows * spec.block_rows
+    buffers, nests = lower_fusion(spec.fused, points, spec.streamed)
+    blocks = -(-spec.rows // spec.block_rows)
+    if uses_bf16_pairs(loops.leader):
+        kernel = schedule_bf16_pairs(buffers, blocks, nests, machine)
+    else:
+        kernel = Kernel(buffers, blocks, [part for x in nests for part in schedule(x, machine)])
+    globals = Globals(machine)
+    return Code(kernel, write_kernel(kernel, globals), globals.lines())
 
-    def _queue(self, name: str, text: str) -> None:
-        if not self._ship:
-            return
-        self._waiting[name] = f'define void @"{name}"{text}'
-        if sum(map(len, self._waiting.values())) >= self._piece_characters:
-            self._ship(self._module(self._waiting.values()))
-            self._shipped.update(self._waiting)
-            self._waiting.clear()
-            self._piece_characters = min(self._piece_characters * 5 // 4, _PIECE_CHARACTERS[1])
 
-    def _module(self, parts: Iterable[str]) -> str:
-        header = f'target triple = "{self._target.triple}"'
-        return "\n".join((header, str(self._globals), *parts, _ATTRIBUTES, ""))
+class Function(NamedTuple):
+    name: str
+    code: Code
+    is_inlined: bool
+
+
+class Callee(NamedTuple):
+    """What a launch calls for one of its fusions."""
+
+    plain: Function
+    streaming: Function | None
+    """It takes the place of `plain` when the outputs that `streamed` numbers are aligned."""
+    streamed: tuple[int, ...]
+
+    @property
+    def decisions(self) -> Iterator[Decision]:
+        for section in self.plain.code.kernel.sections:
+            yield from section.decisions
+        if self.streaming:
+            reason = "the kernel touches more than the caches hold"
+            yield Decision("results", Option("written past the caches"), reason=reason)
+        if self.plain.is_inlined:
+            yield Decision("code", Option("inlined"), reason="it is tiny, and in a loop")
+
+
+class Kernels(NamedTuple):
+    functions: list[Function]
+    callees: dict[ops.Fusion, Callee]
+
+
+def generate_kernels(
+    plan: Plan, machine: Cpu, on_function: Callable[[Function], None] | None = None
+) -> Kernels:
+    """Fusions that come out the same share a function. `on_function` gets each once it is ready."""
+    codes: dict[Spec, Code] = {}
+    functions: dict[tuple[str, bool], Function] = {}
+
+    def function(spec: Spec, is_inlined: bool) -> Function:
+        if spec not in codes:
+            codes[spec] = write_code(spec, machine)
+        key = codes[spec].text, is_inlined
+        if key not in functions:
+            name = f"{spec.fused.name}.{len(functions)}"
+            functions[key] = Function(name, codes[spec], is_inlined)
+            if on_function:
+                on_function(functions[key])
+        return functions[key]
+
+    callees: dict[ops.Fusion, Callee] = {}
+    for launch, is_repeated in launches_in(plan.steps):
+        is_inlined = is_repeated and is_tiny(launch, machine)
+        for fusion, spec in _specs(launch, machine):
+            if fusion not in callees:  # A loop may hold two copies of its body.
+                streaming = function(spec, is_inlined) if spec.streamed else None
+                plain = function(spec._replace(streamed=()), is_inlined)
+                callees[fusion] = Callee(plain, streaming, spec.streamed)
+    return Kernels(list(functions.values()), callees)
+
+
+def _specs(launch: Launch, machine: Cpu) -> Iterator[tuple[ops.Fusion, Spec]]:
+    kernel, streamed = launch.kernel, streamed_results(launch, machine)
+    for fusion in kernel.fusions:
+        numbers = tuple(result[1] for result in results_of(fusion) if result in streamed)
+        yield fusion, Spec(fusion.calls, kernel.rows, kernel.block_rows, numbers)

@@ -10,6 +10,7 @@ from xla_py.passes.expand import EXPANSIONS, decompose_complex
 from xla_py.passes.fusion import fuse, fuse_rows
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.lowering.concatenates import split_concatenates
+from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.planning import schedule
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
@@ -28,6 +29,7 @@ PIPELINE: list[Pass] = [
     split_transposed_convolutions,
     lower_products,  # After the simplifier, which would remove the copies that pack operands.
     lower_reductions,  # After products, whose long sums end in reductions.
+    accumulate_scatters,  # After long scatters are split, so that threads still share them.
     lookup("hoist-invariants"),  # Again, so that weights are packed once, outside their loop.
     split_concatenates,  # After the passes that would merge or hoist its blank array.
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.

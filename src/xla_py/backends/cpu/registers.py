@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
@@ -16,42 +17,40 @@ from xla_py.passes.planning.plan import (
     without_void_copies,
 )
 
-MAX_BYTES = 256
-"""The largest array worth keeping in registers."""
-
 Slot = tuple[int, int]
 """An offset in the arena and a size."""
 
 
-def slot_of(value: Value) -> Slot | None:
+def slot_of(value: Value, machine: Cpu) -> Slot | None:
     assert value.place is not None
-    is_small = value.place.space is Space.ARENA and 0 < value.nbytes <= MAX_BYTES
-    return (value.place.number, value.nbytes) if is_small else None
+    is_small = 0 < value.nbytes <= machine.register_array_bytes
+    is_ours = value.place.space is Space.ARENA
+    return (value.place.number, value.nbytes) if is_small and is_ours else None
 
 
-def is_tiny(launch: Launch) -> bool:
+def is_tiny(launch: Launch, machine: Cpu) -> bool:
     """Whether a kernel is so brief that calling it and passing through memory would show."""
     kernel = launch.kernel
     updated = {alias.output_path for alias in kernel.output_to_operand_aliasing}
-    leaves = kernel.shape.leaves()
-    return kernel.blocks == 1 and all(s.nbytes <= MAX_BYTES or p in updated for p, s in leaves)
+    written = (leaf.nbytes for path, leaf in kernel.shape.leaves() if path not in updated)
+    return kernel.blocks == 1 and max(written, default=0) <= machine.register_array_bytes
 
 
-def private_slots(steps: Sequence[Step], max_steps: int) -> set[Slot]:
+def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:
     """The slots that tiny kernels use in loops, and that only the entry function touches."""
     wanted: set[Slot | None] = set()
     shared: set[Slot | None] = {None}
 
     def visit(steps: Sequence[Step], is_repeated: bool, in_entry: bool) -> None:
         steps = without_void_copies(steps)
-        in_entry = in_entry and len(steps) <= max_steps
+        in_entry = in_entry and len(steps) <= machine.max_steps
         for step in steps:
             values: Sequence[Value] = ()
             match step:
                 case Launch():
                     values = (*step.operands, *step.results)
-                    if is_repeated and is_tiny(step):
-                        wanted.update(map(slot_of, values))
+                    if is_repeated and is_tiny(step, machine):
+                        wanted.update(slot_of(value, machine) for value in values)
                 case Call():
                     values = step.buffers
                 case Copy():
@@ -66,7 +65,7 @@ def private_slots(steps: Sequence[Step], max_steps: int) -> set[Slot]:
                         visit(branch, is_repeated, in_entry)
             is_parallel = isinstance(step, Launch) and step.kernel.blocks > 1
             if not in_entry or is_parallel or isinstance(step, Call):
-                shared.update(map(slot_of, values))
+                shared.update(slot_of(value, machine) for value in values)
 
     visit(steps, False, True)
     return {slot for slot in wanted - shared if slot}

@@ -5,22 +5,17 @@ Such stores need a fence before another thread reads them; the pool's atomic exc
 
 from __future__ import annotations
 
-from xla_py.hlo import ops
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo.iteration import HEROES, loops_of, outputs_of
 from xla_py.passes.fusion.wrapping import Result, result_of
 from xla_py.passes.planning.plan import Launch
 
-_MIN_KERNEL_BYTES = 48 << 20
-"""A kernel that touches this much has pushed its first results out of the cache by its end."""
 
-_MIN_RESULT_BYTES = 4 << 20
-
-
-def streamed_results(launch: Launch) -> set[Result]:
+def streamed_results(launch: Launch, machine: Cpu) -> set[Result]:
     kernel, values = launch.kernel, (*launch.operands, *launch.results)
-    if kernel.blocks == 1 or sum(value.nbytes for value in values) < _MIN_KERNEL_BYTES:
+    if kernel.blocks == 1 or sum(value.nbytes for value in values) < machine.evicting_bytes:
         return set()
-    fusions = [node for node in kernel.calls if isinstance(node, ops.Fusion)]
+    fusions = kernel.fusions
     read_again = {result_of(operand) for fusion in fusions for operand in fusion.operands}
     maps = [fusion for fusion in fusions if not isinstance(loops_of(fusion.calls).leader, HEROES)]
     # What overwrites an operand has its lines in the cache already.
@@ -32,6 +27,6 @@ def streamed_results(launch: Launch) -> set[Result]:
         )
         if result[0] in maps
         and result not in read_again
-        and value.nbytes >= _MIN_RESULT_BYTES
+        and value.nbytes >= machine.streamed_result_bytes
         and value.place not in overwritten
     }

@@ -1,12 +1,8 @@
-"""The machine that code is generated for."""
+"""The instruction set that code is generated for, as LLVM names it."""
 
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -25,62 +21,34 @@ class Target:
     triple: str
     cpu: str
     features: str
-    vector_bytes: int
-    registers: int
-    """Vector registers."""
-    has_cheap_masks: bool = False
-    has_bf16_dot: bool = False
-    has_s16_dot: bool = False
-    extensions: tuple[str, ...] = ()
+    extensions: tuple[str, ...]
     """Those of `FEATURES` that the code may use."""
 
     @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
 
-    def new_machine(self) -> llvm.TargetMachine:
+    def new_generator(self) -> llvm.TargetMachine:
         initialize_llvm()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=self.features, opt=2, reloc="pic", codemodel="small"
         )
+
+    def check_runnable(self) -> None:
+        if self.architecture != host_architecture():
+            raise ArgumentError(f"code for {self.architecture} cannot run on {host_architecture()}")
+        host = llvm.get_host_cpu_features()
+        if missing := [name for name in self.extensions if not host.get(name, True)]:
+            raise ArgumentError(f"this CPU lacks {', '.join(missing)}, which {self.cpu} has")
 
     @staticmethod
     def named(cpu: str, architecture: str | None = None) -> Target:
         """`cpu` is "native" or an LLVM CPU name. This machine need not be able to run the code."""
         return _named(cpu, architecture or host_architecture())
 
-    @staticmethod
-    def current() -> Target:
-        """The selected target; or this machine, or the lesser one of `XLA_PY_CPU_TARGET`."""
-        return _selected.get() or _runnable(os.environ.get("XLA_PY_CPU_TARGET") or "native")
-
-    @contextmanager
-    def selected(self) -> Iterator[None]:
-        """Makes this the current target, for this thread only."""
-        token = _selected.set(self)
-        try:
-            yield
-        finally:
-            _selected.reset(token)
-
-
-_selected: ContextVar[Target | None] = ContextVar("target", default=None)
-
 
 def host_architecture() -> str:
     return str(llvm.get_process_triple()).partition("-")[0]
-
-
-@functools.cache
-def _runnable(cpu: str) -> Target:
-    try:
-        target = Target.named(cpu)
-    except ArgumentError as error:
-        raise ArgumentError(f"XLA_PY_CPU_TARGET: {error.message}", help=error.help) from None
-    host = llvm.get_host_cpu_features()
-    if missing := [name for name in target.extensions if not host.get(name, True)]:
-        raise ArgumentError(f"XLA_PY_CPU_TARGET is {cpu}, but this CPU lacks {', '.join(missing)}")
-    return target
 
 
 @functools.cache
@@ -103,22 +71,4 @@ def _named(cpu: str, architecture: str) -> Target:
             f"{cpu!r} is not a CPU of the architecture {architecture}",
             help=f"use an LLVM CPU name, such as {_EXAMPLES[architecture]}",
         )
-    extensions = tuple(sorted(present))
-    if not is_x86:
-        return Target(triple, cpu, features, 16, 32, extensions=extensions)
-    if "avx512bw" in present:
-        # Intel's instruction is no faster than converting and multiplying in f32.
-        bf16 = cpu.startswith("znver") and "avx512bf16" in present
-        return Target(
-            triple,
-            cpu,
-            features,
-            vector_bytes=64,
-            registers=32,
-            has_cheap_masks=True,
-            has_bf16_dot=bf16,
-            has_s16_dot=True,
-            extensions=extensions,
-        )
-    vector_bytes = 32 if "avx2" in present else 16
-    return Target(triple, cpu, features, vector_bytes, 16, has_s16_dot=True, extensions=extensions)
+    return Target(triple, cpu, features, tuple(sorted(present)))

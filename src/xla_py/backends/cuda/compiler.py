@@ -17,14 +17,16 @@ from xla_py.backends.cuda.artifact import (
     Step,
     While,
 )
-from xla_py.backends.cuda.kernels import KernelLibrary
+from xla_py.backends.cuda.kernels import generate_kernels
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.backends.cuda.pipeline import PIPELINE
 from xla_py.backends.cuda.program import print_kernel
 from xla_py.backends.planned import Planned
+from xla_py.hlo import ops
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.module import Module
 from xla_py.passes import Pass
 from xla_py.passes.planning import plan
-from xla_py.passes.planning.plan import Place, Space
 from xla_py.passes.stages import announce
 
 DEFAULT_ARCH = "sm_80"
@@ -39,22 +41,35 @@ class Lowered(Planned):
         donate: Sequence[int] = (),
         pipeline: Sequence[Pass | str] | None = None,
         arch: str = DEFAULT_ARCH,
+        machine: Gpu | None = None,
     ) -> None:
         self.arch = ptx.supported_arch(arch)
-        super().__init__(module, donate, PIPELINE if pipeline is None else pipeline)
+        machine = machine or Gpu()
+        super().__init__(module, donate, PIPELINE if pipeline is None else pipeline, machine)
         announce("writing kernels")
         self.constants = tuple(np.array(array, order="C") for array in self.plan.constants)
-        self._library = KernelLibrary()
+        self._callees = generate_kernels(self.plan, machine)
+        self._functions = list({f.name: f for f in self._callees.values()}.values())
         self.steps = tuple(self._steps(self.plan.steps))
+        self._dump.write("decisions", "txt", self.decisions)
         self._dump.write("kernels", "txt", self.kernels)
         self._dump.write("module", "ll", self.llvm)
         self._dump.write("module", "ptx", self.assembly)
 
+    def _scheduling_decisions(self, launch: plan.Launch, fusion: ops.Fusion) -> Iterator[Decision]:
+        built = self._callees[id(launch)].kernel
+        sections = built.phases[launch.kernel.fusions.index(fusion)]
+        lanes = max((section.lane.extent for section in sections), default=1)
+        action = f"{built.grid} blocks of {built.thread.extent} threads, with {lanes} lanes each"
+        yield Decision("loops", Option(action))
+
     def kernels(self) -> str:
-        return "\n".join(print_kernel(*entry) for entry in self._library.kernels.items())
+        return "\n".join(print_kernel(f.name, f.kernel) for f in self._functions)
 
     def llvm(self) -> str:
-        return f'target triple = "{ptx.TRIPLE}"\n{self._library.llvm()}'
+        globals = dict.fromkeys(line for f in self._functions for line in f.globals)
+        texts = (f.text for f in self._functions)
+        return "\n".join((f'target triple = "{ptx.TRIPLE}"', *globals, *texts, ""))
 
     def assembly(self) -> str:
         """The PTX."""
@@ -76,7 +91,7 @@ class Lowered(Planned):
                 case plan.Call(custom_call, buffers):
                     yield Call(custom_call, tuple(map(_slice, buffers)))
                 case plan.Copy(source, target):
-                    if source.nbytes and self._memory(source) != self._memory(target):
+                    if source.nbytes and self.plan.memory_of(source) != self.plan.memory_of(target):
                         yield Copy(_slice(source), _slice(target))
                 case plan.While(condition, predicate, body):
                     test, trip = tuple(self._steps(condition)), tuple(self._steps(body))
@@ -86,19 +101,9 @@ class Lowered(Planned):
                     yield Conditional(_slice(selector), is_predicate, arms)
 
     def _launch(self, step: plan.Launch) -> Launch:
-        written = set(map(self._memory, step.results))
-        is_constant = [self._memory(value) not in written for value in step.operands]
-        name = self._library.function(step.kernel, is_constant)
-        kernel = self._library.kernels[name]
+        name, kernel, *_ = self._callees[id(step)]
         buffers = tuple(map(_slice, (*step.operands, *step.results)))
         return Launch(name, kernel.grid, kernel.thread.extent, kernel.shared_bytes, buffers)
-
-    def _memory(self, value: plan.Value) -> Place:
-        """Its place, under one name for a donated argument and the result that takes it."""
-        place = _slice(value).place
-        if place.space is Space.RESULT and place.number in self.plan.donations:
-            return Place(Space.ARGUMENT, self.plan.donations[place.number])
-        return place
 
 
 def _slice(value: plan.Value) -> Slice:
@@ -115,6 +120,7 @@ def compile_module(
     donate: Sequence[int] = (),
     pipeline: Sequence[Pass | str] | None = None,
     arch: str = DEFAULT_ARCH,
+    machine: Gpu | None = None,
 ) -> Artifact:
     """Takes the module over. `arch` is the device's, such as `sm_90`."""
-    return Lowered(module, donate, pipeline, arch).artifact()
+    return Lowered(module, donate, pipeline, arch, machine).artifact()

@@ -6,11 +6,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from xla_py.backends.cuda.llvm import NAME, write_kernel
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.backends.cuda.program import WARP, Kernel, Section, Storage
 from xla_py.backends.cuda.schedule import schedule
-from xla_py.backends.cuda.schedule.team import THREADS, Team, power_of_two_above
+from xla_py.backends.cuda.schedule.team import Team, power_of_two_above
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import loops_of, outputs_of
@@ -20,63 +22,65 @@ from xla_py.kernel.llvm import Globals
 from xla_py.kernel.lowering import lower_fusion
 from xla_py.kernel.program import Loop
 from xla_py.passes.fusion.wrapping import Result, result_of, results_of
+from xla_py.passes.planning.plan import Plan, launches_in
 
 _MAX_PARAMETERS = 4095
 """PTX 8.1 gives a kernel 32,764 bytes of them."""
 
 
-class KernelLibrary:
-    """Kernels that come out the same share a function."""
-
-    def __init__(self) -> None:
-        self.globals = Globals()
-        self.kernels: dict[str, Kernel] = {}
-        self._by_text: dict[str, str] = {}
-        self._by_structure: dict[object, str] = {}
-
-    def function(self, node: Blocks, is_constant: Sequence[bool]) -> str:
-        """The name of a kernel of the node's operands and then its results.
-
-        `is_constant` says for each operand that no result shares its memory.
-        """
-        key = _structure(node), tuple(is_constant)
-        if key not in self._by_structure:
-            kernel = _build(node, is_constant)
-            name = f"k{len(self._by_text)}_{re.sub('[^A-Za-z0-9]', '_', node.name)}"
-            name = self._by_text.setdefault(write_kernel(kernel, self.globals), name)
-            self._by_structure[key], self.kernels[name] = name, kernel
-        return self._by_structure[key]
-
-    def llvm(self) -> str:
-        definitions = (text.replace(NAME, name) for text, name in self._by_text.items())
-        return "\n".join((str(self.globals), *definitions)) + "\n"
+class Function(NamedTuple):
+    name: str
+    kernel: Kernel
+    text: str
+    globals: Sequence[str]
+    """The declarations and tables that the text needs."""
 
 
-def _fusions(node: Blocks) -> list[ops.Fusion]:
-    return [member for member in node.calls if isinstance(member, ops.Fusion)]
+def generate_kernels(plan: Plan, machine: Gpu) -> dict[int, Function]:
+    """The function of each launch, by its `id`. Those that come out the same share one.
+
+    Each is a pure function of its kernel, of which operands it may overwrite, and of the machine.
+    """
+    by_structure: dict[object, Function] = {}
+    by_text: dict[str, Function] = {}
+    functions = {}
+    for launch, _ in launches_in(plan.steps):
+        node, written = launch.kernel, set(map(plan.memory_of, launch.results))
+        is_constant = tuple(plan.memory_of(value) not in written for value in launch.operands)
+        key = _structure(node), is_constant
+        if key not in by_structure:
+            kernel, globals = _build(node, is_constant, machine), Globals(machine)
+            text = write_kernel(kernel, globals)
+            name = f"k{len(by_text)}_{re.sub('[^A-Za-z0-9]', '_', node.name)}"
+            function = Function(name, kernel, text.replace(NAME, name), globals.lines())
+            by_structure[key] = by_text.setdefault(text, function)
+        functions[id(launch)] = by_structure[key]
+    return functions
 
 
 def _structure(node: Blocks) -> object:
     """Equal for kernels that wire the same fused computations in the same way."""
-    members: list[Instruction] = [*node.calls.parameters, *_fusions(node)]
+    members: list[Instruction] = [*node.calls.parameters, *node.fusions]
     numbers = {member: number for number, member in enumerate(members)}
 
     def wires(arrays: Sequence[Instruction]) -> tuple[tuple[int, int], ...]:
         return tuple((numbers[source], index) for source, index in map(result_of, arrays))
 
-    fusions = tuple((fusion.calls, wires(fusion.operands)) for fusion in _fusions(node))
+    fusions = tuple((fusion.calls, wires(fusion.operands)) for fusion in node.fusions)
     return node.rows, node.block_rows, fusions, wires(outputs_of(node.calls))
 
 
-def _build(node: Blocks, is_constant: Sequence[bool]) -> Kernel:
-    fusions, outputs = _fusions(node), outputs_of(node.calls)
+def _build(node: Blocks, is_constant: Sequence[bool], machine: Gpu) -> Kernel:
+    """It takes the operands and then the results. A constant operand is no result's memory."""
+    fusions, outputs = node.fusions, outputs_of(node.calls)
     parameters = len(node.operands) + len(outputs)
     if parameters > _MAX_PARAMETERS:
         node.unsupported(
             f"its kernel would take {parameters} arrays; at most {_MAX_PARAMETERS} fit"
         )
     volume = max(loops_of(fusion.calls).volume for fusion in fusions) // node.blocks
-    team = Team(min(max(power_of_two_above(volume), WARP), THREADS), is_grid=len(fusions) == 1)
+    threads = min(max(power_of_two_above(volume), WARP), machine.block_threads)
+    team = Team(threads, len(fusions) == 1, machine)
     places = _place_arrays(node, is_constant, team)
     slabs = len(team.shared)
 
@@ -113,8 +117,8 @@ def _place_arrays(node: Blocks, is_constant: Sequence[bool], team: Team) -> dict
     }
     for number, output in enumerate(outputs_of(node.calls), len(node.operands)):
         places[result_of(output)] = Storage(number, False, output.shape.size)
-    read = {result_of(operand) for fusion in _fusions(node) for operand in fusion.operands}
-    for fusion in _fusions(node):
+    read = {result_of(operand) for fusion in node.fusions for operand in fusion.operands}
+    for fusion in node.fusions:
         for result, (_, shape) in zip(results_of(fusion), fusion.shape.leaves(), strict=True):
             if result in read and result not in places:
                 size = shape.size // node.rows * node.block_rows

@@ -9,6 +9,7 @@ from xla_py.passes import OPTIMIZATIONS, Pass, lookup
 from xla_py.passes.expand import EXPANSIONS, decompose_complex
 from xla_py.passes.fusion import fuse
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
+from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.planning import schedule
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
@@ -27,6 +28,7 @@ PIPELINE: list[Pass] = [
     densify_updates,
     split_transposed_convolutions,
     lower_products,
+    accumulate_scatters,
     lower_reductions,  # After products, whose long sums end in reductions.
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.
     fuse,

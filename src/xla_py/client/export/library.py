@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xla_py.backends import cpu as cpu_backend
 from xla_py.backends.cpu.emission import to_object
-from xla_py.backends.cpu.target import Target, host_architecture
+from xla_py.backends.cpu.target import host_architecture
 from xla_py.client.compilation import private_module
 from xla_py.client.dynamic import has_dynamic_boundary
 from xla_py.client.export import packages
@@ -54,15 +54,15 @@ def export_module(
     folder = user_path(folder)
     name = library_name(name, folder.resolve().name)
     arch = arch or host_architecture()
-    target = Target.named(cpu or ("x86-64-v3" if arch == "x86_64" else "generic"), arch)
+    machine = cpu_backend.cpu_named(cpu or ("x86-64-v3" if arch == "x86_64" else "generic"), arch)
+    target = machine.target
     module = private_module(module)
     if (devices := Grid.of(module).size) > 1:
         raise UnsupportedError(f"the module runs on {devices} devices, and a library runs on one")
     if has_dynamic_boundary(module):
         remove_dynamic_dimensions(module)
     interface = Interface.of(module)
-    with target.selected():
-        artifact = cpu_backend.compile_module(module)
+    artifact = cpu_backend.compile_module(module, machine=machine)
     imports = Imports.of(artifact)
     description = to_object(describe(artifact, interface, imports, target), target)
     libraries = (*(("-llapack", "-lblas") if imports.routines else ()), *SYSTEM_LIBRARIES)

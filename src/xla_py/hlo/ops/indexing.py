@@ -12,11 +12,12 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.ops.base import Caller, pack
-from xla_py.hlo.ops.reduction import is_sum
-from xla_py.hlo.reference import gathering, windows
+from xla_py.hlo.ops.elementwise import Subtract
+from xla_py.hlo.ops.reduction import is_sum, sole_op
+from xla_py.hlo.reference import conversion, gathering, windows
 from xla_py.hlo.reference.calling import Evaluator
 from xla_py.hlo.shape import UNBOUNDED, Shape
-from xla_py.hlo.types import Array, Kind
+from xla_py.hlo.types import Array, ElementType, Kind
 
 
 class _AtStarts(Instruction):
@@ -240,6 +241,14 @@ class Scatter(Caller, opcode="scatter"):
         """The update dimensions that enumerate the index vectors."""
         return checks.other_dims(self.updates[0].shape.rank, self.update_window_dims)
 
+    @property
+    def subtracts(self) -> bool:
+        """Whether it takes inexact updates away, which is to add their negations."""
+        is_in_order = self.to_apply.root.operands == tuple(self.to_apply.parameters)
+        type = self.operand.element_type
+        has_sign = type.kind in Kind.INEXACT and type is not ElementType.F8E8M0FNU
+        return sole_op(self.to_apply) is Subtract and is_in_order and has_sign
+
     def infer_shape(self) -> Shape:
         if len(self.operands) < 3 or len(self.operands) % 2 == 0:
             self.fail(
@@ -292,5 +301,7 @@ class Scatter(Caller, opcode="scatter"):
         )
         order = self.update_scatter_dims + self.update_window_dims
         updates = [update.transpose(order) for update in operands[count + 1 :]]
-        combine = None if is_sum(self.to_apply) else evaluator.lift(self.to_apply)
+        if self.subtracts:
+            updates = [conversion.convert(-conversion.native(updates[0]), self.element_type)]
+        combine = None if self.subtracts or is_sum(self.to_apply) else evaluator.lift(self.to_apply)
         return pack(gathering.scatter(operands[:count], starts, updates, self.window_dims, combine))

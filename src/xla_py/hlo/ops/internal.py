@@ -177,5 +177,10 @@ class Blocks(Fusion, opcode="blocks"):
     """Outputs that may share the buffer of an operand that is not needed afterwards."""
 
     @property
+    def fusions(self) -> list[Fusion]:
+        """In the order in which they run."""
+        return [node for node in self.calls if isinstance(node, Fusion)]
+
+    @property
     def blocks(self) -> int:
         return -(-self.rows // self.block_rows)

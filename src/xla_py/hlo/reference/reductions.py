@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from xla_py.hlo.attributes import WindowDim
-from xla_py.hlo.reference import windows
+from xla_py.hlo.reference import conversion, windows
 from xla_py.hlo.reference.calling import Lifted
-from xla_py.hlo.types import Array
+from xla_py.hlo.types import Array, ElementType
 
 
 def reduce(
@@ -72,12 +72,14 @@ def combine_at(
 ) -> list[Array]:
     """Copies of `xs` with each update combined, in turn, into the element at its flat position.
 
-    A `combine` of None adds.
+    A `combine` of None adds, and like any sum, rounds each total once.
     """
     flats = [x.flatten() for x in xs]
     if combine is None:
+        totals, terms = _widened(flats[0]), _widened(updates[0])
         with np.errstate(all="ignore"):
-            np.add.at(flats[0], positions, updates[0])
+            np.add.at(totals, positions, terms)
+        flats[0][positions] = conversion.convert(totals[positions], ElementType.of(xs[0].dtype))
     else:
         for chosen in _rounds(positions):
             targets = positions[chosen]
@@ -85,6 +87,13 @@ def combine_at(
             for flat, values in zip(flats, merged, strict=True):
                 flat[targets] = values
     return [flat.reshape(x.shape) for flat, x in zip(flats, xs, strict=True)]
+
+
+def _widened(x: Array) -> Array:
+    """With the precision for a running total."""
+    wide = conversion.precise(x)
+    is_widest = wide.dtype == x.dtype and x.dtype.kind in "fc"
+    return x.astype(np.promote_types(x.dtype, np.longdouble)) if is_widest else wide
 
 
 def _rounds(positions: Array) -> list[Array]:

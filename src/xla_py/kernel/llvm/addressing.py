@@ -17,9 +17,6 @@ from xla_py.kernel.llvm.function import (
 )
 from xla_py.kernel.memory import Access
 
-MAX_SHUFFLED_STRIDE = 8
-"""Up to this stride, a wide load and a shuffle beat a gather."""
-
 CACHE_LINE = 64
 
 _ZERO = Value("zeroinitializer", Type.BOOL)
@@ -148,7 +145,7 @@ class Addressing:
         stride, lanes = access.offset.stride(self.lane), self.lane.extent
         if stride == 0:
             return self._load_uniform(access)
-        if stride is None or abs(stride) > MAX_SHUFFLED_STRIDE:
+        if stride is None or abs(stride) > self.function.globals.machine.max_shuffled_stride:
             pointers = self._lane_pointers(access)
             return self.gather(pointers, self._mask(access), access.buffer.is_output)
         if stride == 1:

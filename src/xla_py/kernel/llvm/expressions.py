@@ -5,7 +5,7 @@ from __future__ import annotations
 from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import INSTRUCTIONS, Expr, Type
 from xla_py.kernel.llvm.addressing import Addressing
-from xla_py.kernel.llvm.function import Function, Value, literal, mangled
+from xla_py.kernel.llvm.function import Function, Value, literal, mangled, type_text
 from xla_py.kernel.llvm.x86 import dot2
 from xla_py.kernel.memory import STATE
 
@@ -58,6 +58,8 @@ class Expressions:
                 return f.shuffle(first, second, expr.detail)
             case "dot2":
                 return dot2(f, args[0], args[1], args[2], self.lane.extent)
+            case "min2":
+                return self._min_of_halves(args)
             case "table":
                 return self._table(expr, args[0])
             case "rarely":
@@ -74,6 +76,15 @@ class Expressions:
         return f.pure(
             f.call(f"{name}.{mangled(type, lanes)}", result, arguments), type, lanes, args
         )
+
+    def _min_of_halves(self, words: list[Value]) -> Value:
+        """Each word holds two s16."""
+        f, lanes = self.function, max(word.lanes for word in words)
+        words = [f.widen(word, lanes) for word in words]
+        halves = type_text(Type.I16, 2 * lanes)
+        pairs = [f.pure(f"bitcast {w.typed} to {halves}", Type.I16, 2 * lanes, [w]) for w in words]
+        least = self._intrinsic("smin", pairs)
+        return f.pure(f"bitcast {least.typed} to {words[0].llvm_type}", Type.I32, lanes, [least])
 
     def _table(self, expr: Expr, position: Value) -> Value:
         f, type = self.function, expr.type

@@ -6,6 +6,7 @@ there. That is all the code motion and common-subexpression elimination that ker
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import struct
 from collections.abc import Hashable, Iterable, Sequence
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xla_py.kernel.expr import Type
+from xla_py.machine import Machine
 
 UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 """After a conditional branch: its first target is seldom taken."""
@@ -60,23 +62,23 @@ def literal_vector(type: Type, numbers: Sequence[int]) -> Value:
 
 
 class Globals:
-    """The declarations and tables that a module's functions share."""
+    """The declarations and tables that some functions need, and the machine that they are for."""
 
-    def __init__(self, hides_masks: bool = False) -> None:
-        self.hides_masks = hides_masks
-        """Keeps LLVM from seeing that a mask is constant. With AVX-512, LLVM 22 turns a narrowing
-        store of one lane into a store of the wide type, which overruns the buffer."""
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.declarations: dict[str, str] = {}
         self._tables: dict[str, str] = {}
 
     def table(self, type: Type, numbers: Sequence[float]) -> str:
+        """Its name follows from its contents, so it is the same in every function."""
         elements = ", ".join(literal(type, number).typed for number in numbers)
         contents = f"[{len(numbers)} x {type.llvm}] [{elements}]"
-        return self._tables.setdefault(contents, f"@table{len(self._tables)}")
+        name = f"@table_{hashlib.sha256(contents.encode()).hexdigest()[:16]}"
+        self._tables[name] = f"{name} = private constant {contents}"
+        return name
 
-    def __str__(self) -> str:
-        tables = (f"{name} = private constant {text}" for text, name in self._tables.items())
-        return "\n".join((*self.declarations.values(), *tables))
+    def lines(self) -> list[str]:
+        return [*self.declarations.values(), *self._tables.values()]
 
 
 class Scope:
@@ -208,7 +210,9 @@ class Function:
         return result if places == list(range(lanes)) else self.shuffle(result, result, places)
 
     def constant_mask(self, is_on: Sequence[bool]) -> Value:
-        if not self.globals.hides_masks:
+        """With AVX-512, LLVM 22 must not see that a mask is constant: it would turn a narrowing
+        store of one lane into a store of the wide type, which overruns the buffer."""
+        if not self.globals.machine.has_cheap_masks:
             return literal_vector(Type.BOOL, is_on)
         lanes, bits = len(is_on), sum(on << i for i, on in enumerate(is_on))
         hidden = self.pure(f'call i64 asm "", "=r,0"(i64 {bits})', Type.I64, 1, ())

@@ -15,6 +15,7 @@ from xla_py.kernel.program import Kernel, Loop, Prefetch, Statement, When
 def write_kernel(kernel: Kernel, globals: Globals) -> str:
     """A function of a block number and the buffers: its text from the parameter list on."""
     f = Function(globals)
+    f.scopes[0].lines += (f"%{x.name} = alloca [{x.size} x {x.type.llvm}]" for x in kernel.locals)
     for section in kernel.sections:
         block = Value("%block", Type.I64)
         if section.first_block:

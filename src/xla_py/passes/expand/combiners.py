@@ -10,6 +10,7 @@ import math
 
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value, constant, gather, make_tuple, select
+from xla_py.hlo.builder.value import combiner
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.shape import Shape
@@ -35,6 +36,15 @@ _PLAIN = (ops.Elementwise, ops.Parameter, ops.Constant, ops.BitcastConvert)
 @RULES.rule(ops.Map)
 def expand_map(node: ops.Map) -> Instruction:
     return on_elements(node.to_apply, operands_of(node))[0].node
+
+
+@RULES.rule(ops.Scatter)
+def subtract_by_adding(node: ops.Scatter) -> Instruction | None:
+    """Backends take care over sums."""
+    if not node.subtracts:
+        return None
+    operands = node.operand, node.indices, ops.Negate(node.updates[0])
+    return node.clone(operands, to_apply=combiner(ops.Add, node.element_type))
 
 
 def _is_plain(computation: Computation) -> bool:

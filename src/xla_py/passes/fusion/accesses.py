@@ -12,7 +12,7 @@ from xla_py.hlo.index import Axis, Index, Point, flatten
 from xla_py.hlo.indexing import INDEXABLE, Read, reads
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, hero_of, loops_of, outputs_of, separate_dims
-from xla_py.passes.fusion import costs
+from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.loops import symbolic_lookup
 
 
@@ -22,8 +22,6 @@ class Accesses:
     def __init__(self, computation: Computation) -> None:
         self.loops = loops = loops_of(computation)
         self.outputs = outputs_of(computation)
-        self.work = 0.0
-        """In the units of `costs`, over all iterations."""
         self._points: dict[Instruction, dict[Point, None]] = defaultdict(dict)
         self._indices: list[Index] = []
         self.written: list[Index] = []
@@ -35,21 +33,17 @@ class Accesses:
                 point = loops.point_in(output)
                 self._read([Read(output, point)])
             self.written.append(flatten(point, output.dims))
-        for node in reversed(computation.instructions):
-            if isinstance(node, HEROES):
-                self.work += loops.volume * max(1, len(node.shape.elements) ** 2)
-            elif isinstance(node, INDEXABLE):
+        self._nodes = computation.instructions[::-1]
+        for node in self._nodes:
+            if isinstance(node, INDEXABLE):
                 self._visit(node)
         self.parameters = computation.parameters
         self.read = [[flatten(point, p.dims) for point in self._points[p]] for p in self.parameters]
         self._indices += self.written + [offset for offsets in self.read for offset in offsets]
 
     def _visit(self, node: Instruction) -> None:
-        cost = costs.own_cost(node)
         for point in self._points[node]:
             self._read(reads(node, point, self._lookup))
-            if cost:
-                self.work += cost * costs.evaluations(self.loops, point)
             if isinstance(node, ops.Iota):
                 self._indices.append(point[node.iota_dimension])
 
@@ -61,6 +55,26 @@ class Accesses:
     def _lookup(self, array: Instruction, point: Point, low: int, high: int) -> Index:
         self._points[array][point] = None
         return symbolic_lookup(array, point, low, high)
+
+    def work(self, machine: Machine) -> float:
+        """As `costs` counts it, over all iterations."""
+        total = 0.0
+        for node in self._nodes:
+            if isinstance(node, HEROES):
+                total += self.loops.volume * max(1, len(node.shape.elements) ** 2)
+            elif isinstance(node, INDEXABLE) and (price := costs.price(machine, node)):
+                points = self._points[node]
+                total += price * sum(costs.evaluations(machine, self.loops, p) for p in points)
+        return total
+
+    @property
+    def bytes(self) -> int:
+        """What it reads and writes, each element once."""
+        read = (p for p, offsets in zip(self.parameters, self.read, strict=True) if offsets)
+        return sum(
+            min(array.shape.size, self.loops.volume) * array.element_type.itemsize
+            for array in (*read, *self.outputs)
+        )
 
     @property
     def points(self) -> int:

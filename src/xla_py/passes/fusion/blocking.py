@@ -1,140 +1,182 @@
-"""How many rows make a block: enough to fill vectors and tiles, few enough to stay in cache."""
+"""How many rows make a block.
+
+The fusions of a kernel all split into the same `rows`, and a thread runs them on one block of rows
+at a time. The choice has two steps:
+
+1. `_ideal_blocks` says how many blocks there would be if any size would do: enough that a block
+   stays in cache and every core has work, but not so many that tiles go short.
+2. `choose_block_rows` takes the size nearest to that which cuts every fusion's loops cleanly.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 from xla_py.hlo import ops
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.iteration import separate_dims
 from xla_py.hlo.ops.internal import Contract
+from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.accesses import Accesses
 
-_WORK_PER_NS = 56
-_BYTES_PER_NS = 40
-_PARALLEL_NS = 4000
-"""Below this, waking other cores and moving data to them costs more than it saves."""
-_MIN_BLOCK_NS = 400
-_BLOCK_BYTES = 48 * 1024
-_ENOUGH_BLOCKS = 16
+
+class Wish(NamedTuple):
+    """How many of a fusion's parallel iterations a block should have."""
+
+    least: int
+    """With fewer, its vectors or tiles would be partly empty."""
+    best: int
 
 
 class Grain:
-    """What one fusion asks of a block, counted in its parallel iterations."""
+    """What one fusion costs, and what it asks of a block."""
 
-    def __init__(self, accesses: Accesses) -> None:
-        self.accesses = accesses
+    def __init__(self, accesses: Accesses, machine: Machine) -> None:
+        self.accesses, self._machine = accesses, machine
         self.points = accesses.points
         self.dims = accesses.merged_dims()
-        arrays = [
-            p for p, offsets in zip(accesses.parameters, accesses.read, strict=True) if offsets
-        ]
-        volume = accesses.loops.volume
-        self.bytes = sum(
-            min(node.shape.size, volume) * node.element_type.itemsize
-            for node in (*arrays, *accesses.outputs)
-        )
-        self.nanoseconds = accesses.work / _WORK_PER_NS + self.bytes / _BYTES_PER_NS
-        self.least, self.ideal = (min(self.points, n) for n in _block_points(accesses))
+        self.bytes = accesses.bytes
+        self.nanoseconds = costs.computing_ns(machine, accesses.work(machine))
+        self.nanoseconds += costs.moving_ns(machine, self.bytes)
+
+    @cached_property
+    def wish(self) -> Wish:
+        return Wish(*(min(self.points, n) for n in _wish(self.accesses, self._machine)))
 
 
-def _block_points(accesses: Accesses) -> tuple[int, int]:
-    """The least iterations that run efficiently, and how many are best."""
-    loops = accesses.loops
+def _wish(accesses: Accesses, machine: Machine) -> Wish:
+    """It follows from the shape of loop that the fusion will get in `backends/cpu/schedule/`."""
+    loops, tile, run = accesses.loops, machine.tile_rows, machine.min_run
     axes = [axis for axis in loops.parallel_axes if axis.extent > 1]
-    offsets = [offset for offsets in accesses.read for offset in offsets]
     if not axes:
-        return 1, 1
-
-    def inside(position: int) -> int:
-        return math.prod(axis.extent for axis in axes[position + 1 :])
+        return Wish(1, 1)
+    *outer, last = axes
+    offsets = [offset for offsets in accesses.read for offset in offsets]
+    inside = {axis: math.prod(a.extent for a in axes[i + 1 :]) for i, axis in enumerate(axes)}
 
     if isinstance(loops.leader, Contract):
         # Rows of the result share the other operand; the more of them, the less it is read.
-        streams = [offset for offset in offsets if axes[-1] in offset.axes]
-        for i in reversed(range(len(axes) - 1)):
-            if any(axes[i] not in offset.axes for offset in streams):
-                return min(axes[i].extent, 16) * inside(i), 64 * inside(i)
+        for rows in reversed(outer):
+            if any(last in offset.axes and rows not in offset.axes for offset in offsets):
+                return Wish(min(rows.extent, tile) * inside[rows], 4 * tile * inside[rows])
     if isinstance(loops.leader, ops.Scatter):
         # Every block reads all the indices, so it should take a good piece of each window.
-        per_row = accesses.points // accesses.independent_rows
         shared = set(loops.leader.update_window_dims).intersection(separate_dims(loops.leader))
         if (window := math.prod(loops.dims[d] for d in shared)) > 1:
-            return min(window, 32) * per_row, min(window, 256) * per_row
+            updates = accesses.points // accesses.independent_rows
+            return Wish(min(window, -(-run // 2)) * updates, min(window, 4 * run) * updates)
     if not loops.reduced_axes:
-        for i, axis in enumerate(axes[:-1]):
-            if any(o.stride(axis) == 1 and (o.stride(axes[-1]) or 0) > 8 for o in offsets):
-                return (min(axis.extent, 16) * inside(i),) * 2
-        return 64, 64
-    if any(offset.stride(axes[-1]) == 1 for offset in offsets if not offset.axes <= set(axes)):
-        return min(axes[-1].extent, 64), min(axes[-1].extent, 1024)  # Columns: long runs are best.
-    row_length = loops.volume // accesses.points
-    return (16, 16) if row_length <= 256 else (1, 8 if isinstance(loops.leader, Contract) else 1)
+        # A transposition wants whole square tiles, and any other map a run of vectors.
+        far = [o for o in offsets if (o.stride(last) or 0) > machine.max_shuffled_stride]
+        turned = next((axis for axis in outer if any(o.stride(axis) == 1 for o in far)), None)
+        points = min(turned.extent, tile) * inside[turned] if turned else run
+        return Wish(points, points)
+    if any(offset.stride(last) == 1 for offset in offsets if not offset.axes <= set(axes)):
+        # Sums of columns read a strip of each row, and long strips are best.
+        return Wish(min(last.extent, run), min(last.extent, machine.long_run))
+    if loops.volume // accesses.points <= 4 * run:
+        return Wish(tile, tile)  # Short rows share the final combination of their lanes.
+    # Long rows need no company, but those of a product share its other operand.
+    return Wish(1, -(-tile // 2) if isinstance(loops.leader, Contract) else 1)
+
+
+def nanoseconds_of(grains: Sequence[Grain]) -> float:
+    return sum(grain.nanoseconds for grain in grains)
 
 
 def _significant(grains: Sequence[Grain]) -> list[Grain]:
-    """Those that take enough of the time for their wishes to count."""
-    total = sum(grain.nanoseconds for grain in grains)
-    return [grain for grain in grains if grain.nanoseconds >= total / 32 / len(grains)]
+    """Those whose wishes count: the others take less than 3% of the time between them."""
+    least = nanoseconds_of(grains) / 32 / len(grains)
+    return [grain for grain in grains if grain.nanoseconds >= least]
 
 
 def most_blocks(grains: Sequence[Grain], rows: int) -> int:
-    return min(rows, *(grain.points // grain.least for grain in _significant(grains)))
+    """With more, some fusion would get less than the least that it asks for."""
+    return min(rows, *(grain.points // grain.wish.least for grain in _significant(grains)))
 
 
-def blocks_needed(grains: Sequence[Grain]) -> int:
-    """How many blocks it takes to keep the threads busy."""
-    nanoseconds = sum(grain.nanoseconds for grain in grains)
-    return min(_ENOUGH_BLOCKS // 2, int(2 * nanoseconds / _PARALLEL_NS))
+def blocks_needed(grains: Sequence[Grain], machine: Machine) -> int:
+    """One for each core that the work repays waking."""
+    return min(machine.cores, int(nanoseconds_of(grains) / machine.fork_ns))
 
 
-def choose_block_rows(grains: Sequence[Grain], rows: int) -> int:
-    nanoseconds = sum(grain.nanoseconds for grain in grains)
-    if nanoseconds < _PARALLEL_NS or rows == 1:
-        return rows
-    weighty = _significant(grains)
-    blocks = min(
-        max(grain.bytes for grain in grains) / _BLOCK_BYTES * 2, nanoseconds / _MIN_BLOCK_NS
+def _ideal_blocks(grains: Sequence[Grain], rows: int, machine: Machine) -> float:
+    nanoseconds = nanoseconds_of(grains)
+    for_the_cache = min(
+        max(grain.bytes for grain in grains) / machine.block_bytes,
+        nanoseconds / (4 * machine.block_ns),  # Or handing them out would show.
+        *(grain.points / grain.wish.best for grain in _significant(grains)),
     )
-    blocks = min(blocks, *(grain.points / grain.ideal for grain in weighty))
-    enough = min(_ENOUGH_BLOCKS, nanoseconds / _PARALLEL_NS * 2, most_blocks(grains, rows))
-    target = max(1.0, rows / max(blocks, enough, 1))
+    # Two for each core, so that a late one holds the others up less.
+    for_the_cores = min(2 * machine.cores, nanoseconds / machine.fork_ns, most_blocks(grains, rows))
+    return max(for_the_cache, for_the_cores, 1)
 
-    def badness(block_rows: int) -> float:
-        count = -(-rows // block_rows)
-        sizes = [(grain.points // rows * block_rows, grain.least) for grain in weighty]
-        return (
-            abs(math.log2(block_rows / target))
-            + 1.0 * (rows % block_rows != 0)  # A last, shorter block needs code of its own.
-            + max(2.0 * (size < least) + 1.0 * (size % least != 0) for size, least in sizes)
-            + 4.0 * (count % 2) / count
-            + 2.0 * (nanoseconds / count < _MIN_BLOCK_NS / 4)  # Mostly the cost of the call.
+
+def choose_block_rows(grains: Sequence[Grain], rows: int, machine: Machine) -> int:
+    # On two cores, a fork must save more than it costs.
+    if rows == 1 or nanoseconds_of(grains) < 2 * machine.fork_ns:
+        return rows
+    ideal = max(1.0, rows / _ideal_blocks(grains, rows, machine))
+    sizes = {rows, *(size for grain in grains for size in _clean_sizes(grain, rows, ideal))}
+    weighty, nanoseconds = _significant(grains), nanoseconds_of(grains)
+
+    def badness(size: int) -> float:
+        """One point is as bad as being twice, or half, the ideal size."""
+        blocks = -(-rows // size)
+        shares = [(grain.points // rows * size, grain.wish.least) for grain in weighty]
+        distance = abs(math.log2(size / ideal))
+        short_last_block = rows % size != 0  # It needs code of its own.
+        broken_tiles = max(2 * (share < least) + (share % least != 0) for share, least in shares)
+        odd_block_out = 4 * (blocks % 2) / blocks  # One of two cores would wait.
+        mostly_overhead = 2 * (nanoseconds / blocks < machine.block_ns)
+        return distance + short_last_block + broken_tiles + odd_block_out + mostly_overhead
+
+    return next(
+        size
+        for size in sorted(sizes, key=lambda size: (badness(size), size))
+        if all(_is_box(grain.points // rows * size, grain.dims) for grain in grains)
+    )
+
+
+def explain_blocks(grains: Sequence[Grain], rows: int, size: int, machine: Machine) -> Decision:
+    nanoseconds, blocks = nanoseconds_of(grains), -(-rows // size)
+    whole = Option("one block", nanoseconds)
+    if rows == 1:
+        return Decision("rows", whole, reason="the work does not split")
+    if blocks == 1:
+        return Decision(
+            "rows", whole, Option("2 blocks", costs.shared_ns(machine, nanoseconds, 2, 2))
         )
-
-    candidates = {n for grain in grains for n in _candidates(grain, rows, target)} | {rows}
-    for block_rows in sorted(candidates, key=lambda n: (badness(n), n)):
-        if all(_is_box(grain.points // rows * block_rows, grain.dims) for grain in grains):
-            return block_rows
-    return rows
+    action = f"{blocks} blocks of {size}, on up to {machine.cores} cores"
+    estimate = costs.shared_ns(machine, nanoseconds, blocks, machine.cores)
+    return Decision("rows", Option(action, estimate), whole)
 
 
-def _candidates(grain: Grain, rows: int, target: float) -> Iterator[int]:
-    """Block sizes near the target that cut one of the fusion's loops and leave the rest whole."""
+def _clean_sizes(grain: Grain, rows: int, ideal: float) -> Iterator[int]:
+    """Block sizes that take some steps of one of the fusion's loops, and all those inside it."""
     per_row, inner = grain.points // rows, 1
-    for size in reversed(grain.dims):
-        ideal = max(1, round(target * per_row / inner))
-        counts = {1, size}
-        if ideal < 4 * size:
-            power = 1 << ideal.bit_length()
-            step = grain.least // math.gcd(grain.least, inner)
-            counts |= {power // 2, power, ideal, -(-ideal // step) * step}
-            counts |= {size // n for n in range(max(1, size // ideal - 8), size // ideal + 8)}
-            divisors = [n for n in range(1, min(math.isqrt(size), 1024) + 1) if size % n == 0]
-            counts |= {*divisors, *(size // n for n in divisors)}
-        for count in counts:
-            if 0 < count <= size and count * inner % per_row == 0:
-                yield count * inner // per_row
-        inner *= size
+    for extent in reversed(grain.dims):
+        wanted = max(1, round(ideal * per_row / inner))
+        tile = grain.wish.least // math.gcd(grain.wish.least, inner)
+        near = _round_numbers(wanted, extent, tile) if wanted < 4 * extent else ()
+        for steps in (1, extent, *near):
+            if 0 < steps <= extent and steps * inner % per_row == 0:
+                yield steps * inner // per_row
+        inner *= extent
+
+
+def _round_numbers(wanted: int, extent: int, tile: int) -> Iterator[int]:
+    """Numbers of steps that may do for `wanted`, in a loop of this extent."""
+    power = 1 << wanted.bit_length()
+    yield from (wanted, power // 2, power, -(-wanted // tile) * tile)
+    parts = extent // wanted
+    yield from (extent // n for n in range(max(1, parts - 8), parts + 8))  # Nearly equal parts.
+    for n in range(1, min(math.isqrt(extent), 1024) + 1):  # Equal parts; a bounded search.
+        if extent % n == 0:
+            yield from (n, extent // n)
 
 
 def _is_box(points: int, dims: Sequence[int]) -> bool:

@@ -12,12 +12,14 @@ from collections.abc import Hashable, Iterable
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.decisions import Decision, Option, cheapest
 from xla_py.hlo.index import Index, Opaque, Point, flatten
 from xla_py.hlo.indexing import INDEXABLE, VIEWS, Read, reads
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, Loops, updated_operands
 from xla_py.hlo.module import Module
-from xla_py.passes.fusion import costs
+from xla_py.machine import Machine, costs
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.outlining import (
     ALIASES,
     Outliner,
@@ -27,33 +29,24 @@ from xla_py.passes.fusion.outlining import (
 )
 from xla_py.passes.registry import register
 
-# These bound the work of this pass, and the size of the functions that LLVM sees.
-_MAX_POINTS = 16
-_MAX_NEST_SIZE = 500
-_MAX_LOOKUPS = 24
-_MAX_OUTPUTS = 12
-_MAX_INDEX_DEPTH = 4
-_MAX_REPEATED_CODE = 80
-
-_SMALL = 512
-"""Arrays up to this size share a loop even if they have nothing else in common."""
-
-_CHEAP_COPY = 64
-"""Up to this size, copying an array costs less than the kernel that would avoid it."""
+_MAX_SEARCH = 100
+"""Searches among users and operands stop here, which keeps the pass linear."""
 
 
 @register("fuse")
-def fuse(module: Module) -> bool:
+@for_machine(Machine)
+def fuse(module: Module, machine: Machine) -> bool:
     """Gathers the core ops into fusions, each of them one loop nest."""
     outliner = Outliner()
-    return rewrite_control_flow(module, lambda computation: _Fuser(computation).fused(outliner))
+    return rewrite_control_flow(module, lambda c: _Fuser(c, machine).fused(outliner))
 
 
 class _Nest:
     """A fusion in the making. It runs at `position`, before any use of its outputs."""
 
-    def __init__(self, leader: Instruction, position: int) -> None:
+    def __init__(self, leader: Instruction, position: int, machine: Machine) -> None:
         self.loops = Loops(leader)
+        self._machine = machine
         self.position = position
         self.outputs: list[Instruction] = []
         self.members: list[Instruction] = []
@@ -65,12 +58,13 @@ class _Nest:
         """It is run by tiles, each of which repeats the body many times."""
 
     def has_room(self) -> bool:
-        return self.size < _MAX_NEST_SIZE and self.lookups < _MAX_LOOKUPS
+        machine = self._machine
+        return self.size < machine.max_nest_size and self.lookups < machine.max_nest_lookups
 
     def takes_outputs(self) -> bool:
         leader = self.loops.leader
         is_dense = isinstance(leader, ops.Reduce) or not isinstance(leader, HEROES)
-        is_full = len(self.outputs) >= _MAX_OUTPUTS or not self.has_room()
+        is_full = len(self.outputs) >= self._machine.max_nest_outputs or not self.has_room()
         return is_dense and not is_full and not self.transposes
 
 
@@ -78,11 +72,11 @@ Demands = dict[_Nest, dict[Point, None]]
 
 
 class _Fuser:
-    def __init__(self, computation: Computation) -> None:
-        self._computation = computation
+    def __init__(self, computation: Computation, machine: Machine) -> None:
+        self._computation, self._machine = computation, machine
         self._order = computation.instructions
         self._positions = {node: position for position, node in enumerate(self._order)}
-        self._costs = costs.inlined_costs(self._order)
+        self._prices = _inlined_prices(self._order, machine)
         self._regions = _elementwise_regions(self._order)
         self._demands: dict[Instruction, Demands] = defaultdict(dict)
         self._stored_by: dict[Instruction, float] = {computation.root: math.inf}
@@ -90,14 +84,18 @@ class _Fuser:
         self._nests: list[_Nest] = []
         self._open: dict[Hashable, _Nest] = {}
         self._unfused: set[Instruction] = set()
+        self._decisions: dict[Instruction, Decision] = {}
 
     def fused(self, outliner: Outliner) -> Computation:
         for node in reversed(self._order):
             self._visit(node)
-        fusions = [
-            (outliner.outline(nest.members[::-1], nest.outputs, nest.read), nest.outputs)
-            for nest in self._nests
-        ]
+        fusions = []
+        for nest in self._nests:
+            members = nest.members[::-1]
+            fusion = outliner.outline(members, nest.outputs, nest.read)
+            fusion.decisions = tuple(d for member in members for d in member.decisions)
+            fusion.decisions += tuple(filter(None, map(self._decisions.get, members)))
+            fusions.append((fusion, nest.outputs))
         return assemble(self._computation, fusions, self._unfused)
 
     def _visit(self, node: Instruction) -> None:
@@ -138,44 +136,66 @@ class _Fuser:
     # Inlining
 
     def _should_inline(self, node: Instruction, demands: Demands, is_stored: bool) -> bool:
-        if isinstance(node, ops.Copy) or not all(nest.has_room() for nest in demands):
-            # A window view is far larger than what it shows, so it is never stored.
-            return isinstance(node, ops.internal.Windows)
-        if isinstance(node, ops.Broadcast | ops.Iota | ops.internal.Windows):
-            return True
-        if any(
-            len(points) > _MAX_POINTS or any(i.depth > _MAX_INDEX_DEPTH for p in points for i in p)
-            for points in demands.values()
-        ):
+        if isinstance(node, ops.internal.Windows):
+            return True  # The view is far larger than what it shows.
+        if obstacle := self._obstacle(node, demands, is_stored):
+            self._decisions[node] = Decision(node.name, Option("stored"), reason=obstacle)
             return False
+        return isinstance(node, (ops.Iota, *VIEWS)) or self._is_cheaper_inlined(node, demands)
+
+    def _obstacle(self, node: Instruction, demands: Demands, is_stored: bool) -> str:
+        """Why it cannot be inlined whatever that would cost, if there is a reason."""
+        machine = self._machine
+        if isinstance(node, ops.Copy):
+            return "it is a copy"
+        if not all(nest.has_room() for nest in demands):
+            return "a nest that reads it is full"
+        if isinstance(node, ops.Broadcast | ops.Iota):
+            return ""
+        for points in demands.values():
+            if len(points) > machine.max_inlined_points:
+                return "a nest reads it at too many places"
+            if any(index.depth > machine.max_index_depth for point in points for index in point):
+                return "its indices have too many divisions"
         if self._outlives_an_update(node, demands):
-            return False
-        if isinstance(node, ops.Transpose):
-            return not any(
-                n.arithmetic and _turns(node, n, points) for n, points in demands.items()
-            )
+            return "its operand is updated in place before it is used"
+        if isinstance(node, ops.Transpose) and any(
+            nest.arithmetic and _turns(node, nest, points, machine)
+            for nest, points in demands.items()
+        ):
+            return "its readers would jump through memory"
         if isinstance(node, VIEWS):
-            return True
-        if is_stored or any(nest.transposes and nest.arithmetic >= 2 for nest in demands):
-            return False
-        return self._is_cheaper_inlined(node, demands)
+            return ""
+        if is_stored:
+            return "it is needed in memory"
+        if any(nest.transposes and nest.arithmetic >= 2 for nest in demands):
+            return "a transposition's tiles would repeat its code"
+        if (sum(map(len, demands.values())) - 1) * self._prices[node] > machine.max_repeated_code:
+            return "too much code would be repeated"
+        return ""
 
     def _is_cheaper_inlined(self, node: Instruction, demands: Demands) -> bool:
-        cost, size = self._costs[node], node.shape.size
-        copies = sum(map(len, demands.values()))
-        if (copies - 1) * cost > _MAX_REPEATED_CODE:
-            return False
-        count = sum(costs.evaluations(n.loops, p) for n, points in demands.items() for p in points)
+        machine, price = self._machine, self._prices[node]
+        count = sum(
+            costs.evaluations(machine, nest.loops, point)
+            for nest, points in demands.items()
+            for point in points
+        )
+        # Beside its readers' own work, one instruction in sixteen goes unnoticed.
         unnoticed = sum(nest.loops.volume for nest in demands) / 16
-        stored = size * (cost + costs.STORE) + count * costs.LOAD + costs.NEST_OVERHEAD
-        return count * cost <= stored + unnoticed
+        stored = node.shape.size * (price + machine.store) + count * machine.load + unnoticed
+        inlining = Option("fused", costs.computing_ns(machine, count * price))
+        storing = Option("stored", costs.computing_ns(machine, stored) + machine.launch_ns)
+        decision = self._decisions[node] = cheapest(node.name, [inlining, storing])
+        return decision.chosen is inlining
 
     def _outlives_an_update(self, node: Instruction, demands: Demands) -> bool:
         """Whether inlining a small read would force a copy of an array that is updated."""
         if not isinstance(node, ops.Slice | ops.DynamicSlice | ops.Gather):
             return False
         array = node.operand
-        if array.shape.size < max(_CHEAP_COPY, 4 * node.shape.size) or len(array.users) > 64:
+        is_cheap = array.shape.size < max(self._machine.cheap_copy, 4 * node.shape.size)
+        if is_cheap or len(array.users) > _MAX_SEARCH:
             return False
         last = max((nest.position for nest in demands), default=-1)
         return any(
@@ -186,7 +206,7 @@ class _Fuser:
     def _inline(self, node: Instruction, nest: _Nest, points: Iterable[Point]) -> None:
         nest.members.append(node)
         if isinstance(node, ops.Transpose):
-            nest.transposes |= _turns(node, nest, points)
+            nest.transposes |= _turns(node, nest, points, self._machine)
         elif not isinstance(node, (*VIEWS, ops.Copy, ops.Pad)):
             nest.arithmetic += 1
         for point in points:
@@ -239,7 +259,7 @@ class _Fuser:
         if nest and nest.position >= first_use and isinstance(node, ops.Reduce):
             self._move_up(nest, self._positions[node])
         if nest is None or nest.position >= first_use or not nest.takes_outputs():
-            nest = self._open[key] = _Nest(node, self._positions[node])
+            nest = self._open[key] = _Nest(node, self._positions[node], self._machine)
             self._nests.append(nest)
         return nest
 
@@ -250,7 +270,8 @@ class _Fuser:
             nest.position = position
 
     def _region(self, node: Instruction) -> Instruction | None:
-        return None if node.shape.size <= _SMALL else self._regions.get(node, node)
+        is_small = node.shape.size <= self._machine.small_array
+        return None if is_small else self._regions.get(node, node)
 
     def _add_hero(self, hero: Instruction, first_use: float) -> None:
         nest = self._nest_for(hero, first_use)
@@ -264,7 +285,7 @@ class _Fuser:
         for array in arrays:
             self._require(array, nest.position)
         for operand in hero.operands[len(arrays) :] if arrays else ():
-            if operand not in nest.read or arrays[0].shape.size <= _CHEAP_COPY:
+            if operand not in nest.read or arrays[0].shape.size <= self._machine.cheap_copy:
                 continue
             if is_computed_from(operand, arrays):
                 self._require(operand, nest.position)
@@ -290,17 +311,18 @@ def symbolic_lookup(array: Instruction, point: Point, low: int, high: int) -> In
     return Index({Opaque((array, point), low, high, axes): 1})
 
 
-def _turns(node: ops.Transpose, nest: _Nest, points: Iterable[Point]) -> bool:
+def _turns(node: ops.Transpose, nest: _Nest, points: Iterable[Point], machine: Machine) -> bool:
     """Whether a transposition makes the nest's innermost loop jump through memory."""
     loops = nest.loops
     if isinstance(loops.leader, HEROES) and not isinstance(loops.leader, UPDATES):
         return False  # These can take any loop as their lanes.
     axis = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
     minor = next((size for size in reversed(node.operand.dims) if size > 1), 1)
-    if axis is None or min(axis.extent, minor) < 8 or node.shape.size < 2 * _SMALL:
+    near = machine.max_shuffled_stride
+    if axis is None or min(axis.extent, minor) < near or node.shape.size < 2 * machine.small_array:
         return False
     sources = (reads(node, point, symbolic_lookup)[0].point for point in points)
-    return any((flatten(source, node.operand.dims).stride(axis) or 0) > 8 for source in sources)
+    return any((flatten(source, node.operand.dims).stride(axis) or 0) > near for source in sources)
 
 
 def is_computed_from(value: Instruction, arrays: tuple[Instruction, ...]) -> bool:
@@ -309,9 +331,28 @@ def is_computed_from(value: Instruction, arrays: tuple[Instruction, ...]) -> boo
     for node in seen:
         if node in arrays:
             return True
-        if isinstance(node, INDEXABLE) and len(seen) < 100:
+        if isinstance(node, INDEXABLE) and len(seen) < _MAX_SEARCH:
             seen += (operand for operand in node.operands if operand not in seen)
     return False
+
+
+def _inlined_prices(order: list[Instruction], machine: Machine) -> dict[Instruction, float]:
+    """For each instruction, the price of one element together with what would be inlined in it."""
+    prices: dict[Instruction, float] = {}
+    for node in order:
+        if not isinstance(node, INDEXABLE) or isinstance(node, ops.Copy):
+            prices[node] = 1
+        elif isinstance(node, ops.Broadcast):  # Its load is shared by a vector or more.
+            prices[node] = 0 if node.operand.shape.size * 8 <= node.shape.size else 1
+        elif isinstance(node, ops.Concatenate | ops.Pad):
+            prices[node] = 2  # Which operands repeat shows only when it is their turn.
+        else:
+            operands = node.operands[:1] if isinstance(node, VIEWS) else set(node.operands)
+            # An operand with other users will be stored if it is dearer than that.
+            prices[node] = costs.price(machine, node) + sum(
+                prices[x] if len(x.users) == 1 else min(prices[x], machine.store) for x in operands
+            )
+    return prices
 
 
 def _elementwise_regions(order: list[Instruction]) -> dict[Instruction, Instruction]:

@@ -13,35 +13,63 @@ from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.machine import Machine, costs
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.accesses import Accesses
-from xla_py.passes.fusion.blocking import Grain, blocks_needed, choose_block_rows, most_blocks
+from xla_py.passes.fusion.blocking import (
+    Grain,
+    blocks_needed,
+    choose_block_rows,
+    explain_blocks,
+    most_blocks,
+)
 from xla_py.passes.fusion.clusters import Cluster
 from xla_py.passes.fusion.outlining import ALIASES, rewrite_control_flow
 from xla_py.passes.fusion.wrapping import Group, result_of, wrap_groups
 from xla_py.passes.registry import register
-
-_MAX_BLOCK_BYTES = 512 * 1024
-"""The most that the smallest block of an array between two fusions may take."""
-
-_UNCACHED_BYTES = 16 << 20
-_MAX_FUSIONS = 24
-
-_MAX_ARRAYS = 256
-"""LLVM allocates registers in time quadratic in the pointers that a kernel holds."""
+from xla_py.units import size as size_text
 
 
 @register("fuse-rows")
-def fuse_rows(module: Module) -> bool:
+@for_machine(Machine)
+def fuse_rows(module: Module, machine: Machine) -> bool:
     """Wraps every fusion, alone or with others, in a `blocks` kernel."""
-    return group_fusions(module, _suits_the_cache, choose_block_rows)
+    return group_fusions(module, Grouping(machine))
 
 
-def group_fusions(module: Module, allows: Allows, block_rows: BlockRows) -> bool:
-    """The same, with a backend's own choice of what to join and how long a block is."""
-    analyse = functools.cache(lambda fused: Grain(Accesses(fused)))
-    return rewrite_control_flow(module, lambda c: _group(c, analyse, allows, block_rows))
+def group_fusions(module: Module, grouping: Grouping) -> bool:
+    return rewrite_control_flow(module, lambda computation: _group(computation, grouping))
+
+
+class Grouping:
+    """What to join, and how long a block is, for cores with caches. A backend may override each."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.grain = functools.cache(lambda fused: Grain(Accesses(fused), machine))
+
+    def obstacle(self, producer: RowKernel, reader: RowKernel, rows: int, widest: int) -> str:
+        """Why two kernels should stay apart, given their common rows and their widest array."""
+        machine = self.machine
+        if rows == 1:
+            return "they do not split into the same rows"
+        blocks = most_blocks(producer.grains + reader.grains, rows)
+        for kernel in (producer, reader):
+            needed = blocks_needed(kernel.grains, machine)
+            if blocks < min(needed, most_blocks(kernel.grains, kernel.rows)):
+                return "too few blocks would be left for the cores"
+        # An array that no cache holds gains from blocks of any size that one does.
+        limit = machine.slab_bytes * (4 if widest >= machine.uncached_bytes else 1)
+        return "a block would not stay in cache" if widest > limit * blocks else ""
+
+    def block_rows(self, grains: list[Grain], rows: int) -> int:
+        return choose_block_rows(grains, rows, self.machine)
+
+    def explain(self, grains: list[Grain], rows: int, size: int) -> Decision:
+        return explain_blocks(grains, rows, size, self.machine)
 
 
 class _Edge(NamedTuple):
@@ -67,32 +95,28 @@ class RowKernel(Cluster):
         self.read = {result_of(x) for i, x in enumerate(fusion.operands) if i not in in_place}
 
 
-Allows = Callable[[RowKernel, RowKernel, int, int], bool]
-"""Whether a producer and its reader may join, given their common rows and their widest array."""
-
-BlockRows = Callable[[list[Grain], int], int]
-
-
-def _group(
-    computation: Computation,
-    analyse: Callable[[Computation], Grain],
-    allows: Allows,
-    block_rows: BlockRows,
-) -> Computation:
+def _group(computation: Computation, grouping: Grouping) -> Computation:
     order = computation.instructions
     kernels: dict[Instruction, RowKernel] = {}
-    edges = _connect(order, kernels, analyse)
+    edges = _connect(order, kernels, grouping.grain)
+    obstacles: dict[_Edge, str] = {}
     # The largest arrays first: a merge can leave too few rows for the next one.
     for edge in sorted(edges, key=lambda edge: -edge.nbytes):
         producer, reader = kernels[edge.producer], kernels[edge.reader]
-        if producer is not reader and _merge(producer, reader, kernels, allows):
-            kernels.update(dict.fromkeys(producer.fusions, reader))
+        if producer is not reader:
+            obstacles[edge] = _merge(producer, reader, kernels, grouping)
     position = {node: i for i, node in enumerate(order)}
     groups = []
     for kernel in dict.fromkeys(kernels.values()):
         fusions = sorted(kernel.fusions, key=position.__getitem__)
-        accesses = {fusion: analyse(fusion.calls).accesses for fusion in fusions}
-        groups.append(Group(accesses, kernel.rows, block_rows(kernel.grains, kernel.rows)))
+        accesses = {fusion: grouping.grain(fusion.calls).accesses for fusion in fusions}
+        size = grouping.block_rows(kernel.grains, kernel.rows)
+        decisions = [
+            _explain(edge, "" if edge.producer in accesses else obstacles[edge], grouping.machine)
+            for edge in kernel.incoming
+        ]
+        decisions.append(grouping.explain(kernel.grains, kernel.rows, size))
+        groups.append(Group(accesses, kernel.rows, size, tuple(dict.fromkeys(decisions))))
     return wrap_groups(computation, groups)
 
 
@@ -129,35 +153,38 @@ def _connect(
 
 
 def _merge(
-    producer: RowKernel, reader: RowKernel, kernels: dict[Instruction, RowKernel], allows: Allows
-) -> bool:
+    producer: RowKernel,
+    reader: RowKernel,
+    kernels: dict[Instruction, RowKernel],
+    grouping: Grouping,
+) -> str:
+    """Makes the producer part of the reader, or else says why not."""
+    machine = grouping.machine
     between = [edge for edge in reader.incoming if kernels[edge.producer] is producer]
     rows = math.gcd(producer.rows, reader.rows, *(edge.rows for edge in between))
     widest = max(producer.widest, reader.widest, *(edge.nbytes for edge in between))
-    grains = producer.grains + reader.grains
-    if len(grains) > _MAX_FUSIONS or len(producer.read) + len(reader.read) > _MAX_ARRAYS:
-        return False
+    grains, arrays = producer.grains + reader.grains, len(producer.read) + len(reader.read)
+    if len(grains) > machine.max_kernel_fusions or arrays > machine.max_kernel_arrays:
+        return "the kernel is full"
     if not producer.read.isdisjoint(reader.updated):
-        return False  # The update could no longer be in place.
-    if not allows(producer, reader, rows, widest) or not reader.absorb(producer):
-        return False
+        return "an update could no longer be in place"
+    if obstacle := grouping.obstacle(producer, reader, rows, widest):
+        return obstacle
+    if not reader.absorb(producer):
+        return "another step must run between them"
     reader.fusions += producer.fusions
     reader.grains, reader.rows, reader.widest = grains, rows, widest
     reader.incoming += producer.incoming
     reader.read |= producer.read
     reader.updated |= producer.updated
-    return True
+    kernels.update(dict.fromkeys(producer.fusions, reader))
+    return ""
 
 
-def _suits_the_cache(producer: RowKernel, reader: RowKernel, rows: int, widest: int) -> bool:
-    if rows == 1:
-        return False
-    blocks = most_blocks(producer.grains + reader.grains, rows)
-    # Neither may lose blocks that it has and needs to keep the threads busy.
-    wanted = max(
-        min(blocks_needed(kernel.grains), most_blocks(kernel.grains, kernel.rows))
-        for kernel in (producer, reader)
-    )
-    # An array that no cache holds gains from blocks of any size that one does.
-    limit = _MAX_BLOCK_BYTES * (4 if widest >= _UNCACHED_BYTES else 1)
-    return widest <= limit * blocks and blocks >= wanted
+def _explain(edge: _Edge, obstacle: str, machine: Machine) -> Decision:
+    subject = f"{size_text(edge.nbytes)} from {edge.producer.name} to {edge.reader.name}"
+    whole = Option("passed whole", costs.moving_ns(machine, edge.nbytes) + machine.fork_ns)
+    if obstacle:
+        return Decision(subject, whole, reason=obstacle)
+    in_cache = edge.nbytes / machine.cache_bytes_per_ns
+    return Decision(subject, Option("passed block by block", in_cache), whole)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import OperandAlias
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.decisions import Decision
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Blocks
 from xla_py.passes.editing import element, make_tuple
@@ -23,6 +24,7 @@ class Group(NamedTuple):
     """In the order in which they run."""
     rows: int
     block_rows: int
+    decisions: tuple[Decision, ...]
 
 
 def result_of(node: Instruction) -> Result:
@@ -121,6 +123,7 @@ def _wrap(group: Group, names: dict[Result, Instruction]) -> tuple[Blocks, list[
         ),
     )
     kernel.location, kernel.annotations = last.location, last.annotations
+    kernel.decisions = group.decisions
     return kernel, [names.get(result) or element(*result) for result in results]
 
 

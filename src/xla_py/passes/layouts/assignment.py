@@ -14,6 +14,7 @@ from xla_py.hlo.computation import Computation, Parameter
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape, row_major
+from xla_py.machine.costs import LIKELY_TRIPS
 from xla_py.passes.layouts.bitcasts import expand_bitcasts
 from xla_py.passes.layouts.orders import (
     Order,
@@ -24,8 +25,6 @@ from xla_py.passes.layouts.orders import (
     set_root,
 )
 from xla_py.passes.layouts.solver import Solver, Variable
-
-_ASSUMED_TRIP_COUNT = 16
 
 _KEEPS_LAYOUT = (
     ops.Elementwise,
@@ -269,7 +268,7 @@ def _frequencies(computations: list[Computation]) -> dict[Computation, int]:
     frequencies = dict.fromkeys(computations, 1)
     for computation in reversed(computations):
         for node in computation:
-            trips = _ASSUMED_TRIP_COUNT if isinstance(node, ops.While) else 1
+            trips = LIKELY_TRIPS if isinstance(node, ops.While) else 1
             for callee in node.callees:
                 frequencies[callee] = max(frequencies[callee], frequencies[computation] * trips)
     return frequencies

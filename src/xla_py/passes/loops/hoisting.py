@@ -6,6 +6,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.internal import Uninitialized
 from xla_py.hlo.types import Kind
 from xla_py.passes.editing import element, laid_out_as
 from xla_py.passes.fold_constants import is_exact
@@ -29,6 +30,7 @@ _VIEWS = (
     ops.Slice,
     ops.Transpose,
     ops.Tuple,
+    Uninitialized,
 )
 # These may fail or never end, so they run only if the loop would have run them.
 _UNSAFE_TO_SPECULATE = (ops.Call, ops.Conditional, ops.CustomCall, ops.Fusion, ops.While)

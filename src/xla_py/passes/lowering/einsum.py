@@ -10,13 +10,15 @@ from functools import cached_property
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import PadDim, WindowDim
 from xla_py.hlo.builder.value import Value
+from xla_py.hlo.decisions import Decision
 from xla_py.hlo.index import Axis, flatten
 from xla_py.hlo.indexing import VIEWS, reads
-from xla_py.hlo.ops.internal import Windows
+from xla_py.hlo.ops.internal import Contract, Windows
+from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.constants import constant
 from xla_py.passes.fusion.loops import symbolic_lookup
-from xla_py.passes.lowering.reductions import cut_dimension, padded
+from xla_py.passes.lowering.reductions import block_length, cut_dimension, in_pieces, padded
 
 Labels = tuple[str, ...]
 Factors = tuple[Value, Value, ElementType]
@@ -66,6 +68,13 @@ class Labelled:
         value = Value(cut_dimension(node, constant(0, node.element_type), d, length))
         return Labelled(value, (*self.labels[:d], outer, *self.labels[d:]))
 
+    def summed_over(self, labels: Labels) -> Labelled:
+        if not labels:
+            return self
+        dims, value = [self.labels.index(label) for label in labels], self.value
+        total = value.any(dims) if value.element_type is ElementType.PRED else value.sum(dims)
+        return Labelled(total, tuple(label for label in self.labels if label not in labels))
+
     def stored(self) -> Labelled:
         """In memory, in the order of its labels."""
         return Labelled(Value(ops.Copy(self.value.node)), self.labels)
@@ -80,6 +89,7 @@ class Einsum:
     result: dict[str, int]
     total_type: ElementType
     """What sums are taken in. The operands have it too, unless they hold pairs."""
+    decisions: tuple[Decision, ...] = ()
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -111,8 +121,47 @@ class Einsum:
         labels = [label for label in larger.labels if label not in self.result]
         return tuple(sorted(labels, key=lambda label: -abs(larger.strides[label] or 0)))
 
+    @property
+    def is_in_pairs(self) -> bool:
+        return self.lhs.value.element_type is not self.total_type
+
     def swapped(self) -> Einsum:
         return replace(self, lhs=self.rhs, rhs=self.lhs)
+
+    def with_sum_split(self, limit: int) -> tuple[Einsum, Labels]:
+        """Makes the outer part of a long sum dimensions of the result, and gives their labels."""
+        summed, inner = list(self.summed), 1
+        while inner * self.sizes[summed[-1]] <= limit:
+            inner *= self.sizes[summed.pop()]
+        label, size = summed[-1], self.sizes[summed[-1]]
+        length = block_length(size, limit // inner)
+        while size % length and len(self.summed) > 1:  # Padding a view of windows would store it.
+            length -= 1
+        lhs, rhs = self.lhs, self.rhs
+        if length > 1:
+            lhs, rhs = lhs.cut(label, "piece", length), rhs.cut(label, "piece", length)
+            summed[-1] = "piece"
+        result = self.result | {x: lhs.sizes[x] for x in summed}
+        split = in_pieces("sum", self.size(self.summed), inner * length)
+        return replace(self, lhs=lhs, rhs=rhs, result=result).noting(split), tuple(summed)
+
+    def noting(self, decision: Decision) -> Einsum:
+        return replace(self, decisions=(*self.decisions, decision))
+
+    def contracted(self, order: Labels, loops: Labels = ()) -> Labelled:
+        """As a `contract`, whose result has this order and whose loops, if given, another."""
+        numbers = {label: i for i, label in enumerate(order + self.summed)}
+        node = Contract(
+            self.lhs.value.node,
+            self.rhs.value.node,
+            shape=Shape(self.total_type, (self.sizes[label] for label in order)),
+            in_pairs=self.is_in_pairs,
+            lhs_labels=tuple(numbers[label] for label in self.lhs.labels),
+            rhs_labels=tuple(numbers[label] for label in self.rhs.labels),
+            loop_order=tuple(numbers[label] for label in loops),
+        )
+        node.decisions = self.decisions
+        return Labelled(Value(node), order)
 
     @staticmethod
     def of_dot(node: ops.Dot, factors: Factors | None = None) -> Einsum:

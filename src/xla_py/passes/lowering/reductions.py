@@ -10,6 +10,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.attributes import PadDim, SliceDim, WindowDim
 from xla_py.hlo.builder.value import Value, combiner
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Prefix, Windows
 from xla_py.hlo.ops.reduction import Reduction
@@ -178,7 +179,7 @@ def reduces_rows(node: ops.Reduce) -> bool:
 
 def split_reduce(node: ops.Reduce, limit: int) -> Instruction | None:
     """Blocks, then their totals: parallel, and with far less rounding than one running total."""
-    dims = node.operand.dims
+    dims, limit = node.operand.dims, max(limit, _UNROLLED)
     reduced = sorted(d for d in node.dimensions if dims[d] > 1)
     if math.prod(dims[d] for d in reduced) <= 2 * limit:
         return None
@@ -194,9 +195,15 @@ def split_reduce(node: ops.Reduce, limit: int) -> Instruction | None:
     ]
     first = sorted([d + 1, *(i + 1 for i in inner)])
     partial = ops.Reduce(*inputs, *node.inits, dimensions=tuple(first), to_apply=node.to_apply)
+    partial.decisions = (in_pieces(node.name, _length(node), _length(partial)),)
     left = [i for i in range(len(dims)) if i not in inner]
     second = tuple(i for i, d in enumerate(left) if d in node.dimensions)
     return ops.Reduce(*arrays_of(partial), *node.inits, dimensions=second, to_apply=node.to_apply)
+
+
+def in_pieces(subject: str, terms: int, length: int) -> Decision:
+    pieces = Option(f"{terms} terms split into pieces of {length}")
+    return Decision(subject, pieces, reason="pieces round less, and cores can share them")
 
 
 def block_length(size: int, limit: int) -> int:
@@ -222,7 +229,7 @@ def padded(array: Instruction, filler: Instruction, padding: Sequence[PadDim]) -
 
 def split_prefix(node: Prefix, limit: int) -> Instruction | None:
     """Scans blocks, then adds to each the total of those before it."""
-    d, dims = node.dimension, node.operand.dims
+    d, dims, limit = node.dimension, node.operand.dims, max(limit, _UNROLLED)
     if dims[d] <= 2 * limit:
         return None
     length = block_length(dims[d], limit)
@@ -231,6 +238,7 @@ def split_prefix(node: Prefix, limit: int) -> Instruction | None:
     ]
     inner = arrays_of(Prefix(*blocks, *node.inits, dimension=d + 1, to_apply=node.to_apply))
     totals = ops.Reduce(*blocks, *node.inits, dimensions=(d + 1,), to_apply=node.to_apply)
+    totals.decisions = (in_pieces(node.name, dims[d], length),)
     running = Prefix(*arrays_of(totals), *node.inits, dimension=d, to_apply=node.to_apply)
     shift = [PadDim(1, -1) if i == d else PadDim(0, 0) for i in range(len(dims))]
     spread = tuple(i for i in range(len(dims) + 1) if i != d + 1)

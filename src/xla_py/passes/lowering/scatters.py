@@ -8,7 +8,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.passes.combiners import identity_of, operator_of
 from xla_py.passes.constants import constant, filled
-from xla_py.passes.lowering.reductions import cut_dimension
+from xla_py.passes.lowering.reductions import cut_dimension, in_pieces
 
 
 def split_scatter(node: ops.Scatter, pieces: int) -> Instruction | None:
@@ -40,6 +40,7 @@ def split_scatter(node: ops.Scatter, pieces: int) -> Instruction | None:
         index_vector_dim=node.index_vector_dim + (node.index_vector_dim > in_indices),
         to_apply=node.to_apply,
     )
+    scattered.decisions = (in_pieces(node.name, node.updates[0].dims[d], length),)
     total = ops.Reduce(scattered, start, dimensions=(0,), to_apply=node.to_apply)
     return operator(node.operand, total)
 

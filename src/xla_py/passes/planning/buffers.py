@@ -9,6 +9,7 @@ from itertools import accumulate, count
 
 from xla_py.hlo import ops
 from xla_py.hlo.module import Module
+from xla_py.machine import Machine
 from xla_py.passes.planning.arena import Request, pack
 from xla_py.passes.planning.liveness import Timeline
 from xla_py.passes.planning.plan import (
@@ -22,8 +23,6 @@ from xla_py.passes.planning.plan import (
     Value,
     While,
 )
-
-_COSTLY_COPY_BYTES = 8192
 
 _Life = tuple[int, int, int, Value]
 """A start, an end, a number that breaks ties, and whose life it is."""
@@ -50,21 +49,21 @@ class _Buffer:
         return Buffer(self.place, self.nbytes, self.lives[0][0], self.lives[-1][1], self.values)
 
 
-def assign_buffers(module: Module, donate: Collection[int] = ()) -> Plan:
+def assign_buffers(module: Module, machine: Machine, donate: Collection[int] = ()) -> Plan:
     """Plans a fused and scheduled module. The parameters in `donate` may be overwritten."""
     plan, loops = _assign(module, donate, ())
-    doubled = [node for node, loop in loops.items() if _should_double(node, loop)]
+    doubled = [node for node, loop in loops.items() if _should_double(node, loop, machine)]
     return _assign(module, donate, doubled)[0] if doubled else plan
 
 
-def _should_double(node: ops.While, loop: While) -> bool:
+def _should_double(node: ops.While, loop: While, machine: Machine) -> bool:
     """Whether a loop spends real time copying its new state over its old."""
     copies = [step for step in loop.body if isinstance(step, Copy)]
     copied = sum(copy.source.nbytes for copy in copies if not copy.is_void)
     is_flat = not any(
         isinstance(step, While | Conditional) for step in (*loop.condition, *loop.body)
     )
-    return copied >= _COSTLY_COPY_BYTES and is_flat and not node.condition.has_side_effect
+    return copied >= machine.costly_copy_bytes and is_flat and not node.condition.has_side_effect
 
 
 def _assign(

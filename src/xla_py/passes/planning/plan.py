@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -90,6 +90,19 @@ def without_void_copies(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if not (isinstance(step, Copy) and step.is_void)]
 
 
+def launches_in(steps: Sequence[Step], is_repeated: bool = False) -> Iterator[tuple[Launch, bool]]:
+    """Each launch, in the order of the text, and whether it is inside a loop."""
+    for step in steps:
+        match step:
+            case Launch():
+                yield step, is_repeated
+            case While(condition, _, body):
+                yield from launches_in([*condition, *body], True)
+            case Conditional(_, _, branches):
+                for branch in branches:
+                    yield from launches_in(branch, is_repeated)
+
+
 @dataclass(frozen=True)
 class Plan:
     steps: Sequence[Step]
@@ -98,3 +111,10 @@ class Plan:
     donations: dict[int, int]
     """For a result leaf, the parameter leaf whose buffer it takes."""
     buffers: Sequence[Buffer]
+
+    def memory_of(self, value: Value) -> Place:
+        """Its place, under one name for a donated argument and the result that takes it."""
+        assert value.place is not None
+        if value.place.space is Space.RESULT and value.place.number in self.donations:
+            return Place(Space.ARGUMENT, self.donations[value.place.number])
+        return value.place

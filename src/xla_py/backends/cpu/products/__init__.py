@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from xla_py.backends.cpu.machine import Cpu, current_cpu
 from xla_py.backends.cpu.products.pairs import convolution_in_pairs, dot_in_pairs
 from xla_py.backends.cpu.products.planning import plan
-from xla_py.backends.cpu.target import Target
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.lowering.einsum import Einsum
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
@@ -16,20 +17,19 @@ RULES = RuleSet()
 
 
 @register("cpu-lower-products")
-def lower_products(module: Module) -> bool:
+@for_machine(current_cpu)
+def lower_products(module: Module, machine: Cpu) -> bool:
     """Picks each product's vector dimension, packs operands with `copy`, and splits long sums."""
-    return RULES.apply(module)
+    return RULES.on(machine).apply(module)
 
 
-@RULES.rule(ops.Dot)
-def lower_dot(node: ops.Dot) -> Instruction:
-    target = Target.current()
-    einsum = Einsum.of_dot(node, dot_in_pairs(node, target))
-    return plan(einsum, target).astype(node.element_type).node
+@RULES.rule(ops.Dot, takes_machine=True)
+def lower_dot(node: ops.Dot, machine: Cpu) -> Instruction:
+    einsum = Einsum.of_dot(node, dot_in_pairs(node, machine))
+    return plan(einsum, machine).astype(node.element_type).node
 
 
-@RULES.rule(ops.Convolution)
-def lower_convolution(node: ops.Convolution) -> Instruction:
-    target = Target.current()
-    einsum = Einsum.of_convolution(node, convolution_in_pairs(node, target))
-    return plan(einsum, target).reshape(node.dims).astype(node.element_type).node
+@RULES.rule(ops.Convolution, takes_machine=True)
+def lower_convolution(node: ops.Convolution, machine: Cpu) -> Instruction:
+    einsum = Einsum.of_convolution(node, convolution_in_pairs(node, machine))
+    return plan(einsum, machine).reshape(node.dims).astype(node.element_type).node

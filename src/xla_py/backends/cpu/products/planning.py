@@ -6,53 +6,42 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from xla_py.backends.cpu.schedule.prefetching import STREAMED_BYTES
-from xla_py.backends.cpu.target import Target
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo import ops
 from xla_py.hlo.builder.value import Value
-from xla_py.hlo.ops.internal import Contract
-from xla_py.hlo.shape import Shape
-from xla_py.hlo.types import ElementType
+from xla_py.hlo.decisions import Decision, Option, cheapest
+from xla_py.machine import costs
 from xla_py.passes.lowering.einsum import Einsum, Labelled, Labels
-from xla_py.passes.lowering.reductions import block_length
 
-_PANEL_BYTES = 256
-"""The width of a packed panel: four cache lines, and a register tile's width with AVX-512."""
-
-_PANEL_DEPTH = 1024
-"""How many rows of a panel are summed at once; they should stay in the second-level cache."""
-
-_STREAM_DEPTH = 16
-"""The same for a matrix that is read once: few enough rows for the prefetchers to follow."""
-
-_DOT_LENGTH = 8192
-_STRIP_ROWS = (48, 16)
-
-_PACK_ROWS = 12
-"""From this many uses, an operand repays copying."""
-
-_UNCACHED_BYTES = 24 << 20
-
-# Costs are in vector multiply-adds.
-_COPY_COST = 3
-_TRANSPOSE_COST = 8
-_GATHER_COST = 32
-_LANE_SUM_COST = 4
-_CONFLICT_FACTOR = 1.3
-_LIKELY_TRIPS = 16
+_Build = Callable[[Einsum, Cpu], Labelled]
 
 
-def plan(einsum: Einsum, target: Target) -> Value:
-    lanes = target.vector_bytes // einsum.lhs.value.element_type.itemsize
-    _, build = min(_strategies(einsum, lanes), key=lambda strategy: strategy[0])
-    result = build()
+class _Strategy(NamedTuple):
+    action: str
+    cost: float
+    """In vector instructions, of which a multiply-add is one."""
+    einsum: Einsum
+    build: _Build
+
+
+def plan(einsum: Einsum, machine: Cpu) -> Value:
+    strategies = list(_strategies(einsum, machine))
+    options = [Option(s.action, costs.instructions_ns(machine, s.cost)) for s in strategies]
+    decision = cheapest("product in pairs" if einsum.is_in_pairs else "product", options)
+    best = strategies[options.index(decision.chosen)]
+    result = best.build(best.einsum.noting(decision), machine)
     order = [label for label in einsum.result if label in result.labels]
     return result.ordered(order).value.reshape(einsum.result.values())
 
 
-def _strategies(einsum: Einsum, lanes: int) -> Iterator[tuple[float, Callable[[], Labelled]]]:
-    """Ways to run the product, each with its cost."""
+def _lanes(einsum: Einsum, machine: Cpu) -> int:
+    return machine.vector_bytes // einsum.total_type.itemsize
+
+
+def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
+    lanes, narrow = _lanes(einsum, machine), machine.narrow_tile_factors
     volume, outputs = einsum.size(einsum.sizes), math.prod(einsum.result.values())
     minor = next((label for label in reversed(einsum.result) if label in einsum.sizes), None)
 
@@ -60,46 +49,48 @@ def _strategies(einsum: Einsum, lanes: int) -> Iterator[tuple[float, Callable[[]
         return volume / length * -(-length // lanes)
 
     def tiles(length: int) -> float:
-        # A tile one vector wide loads a scalar for every multiply-add.
-        return products(length) * (1.25 if length <= lanes else 1.05 if length <= 2 * lanes else 1)
+        vectors = -(-length // lanes)
+        return products(length) * (narrow[vectors - 1] if vectors <= len(narrow) else 1)
 
-    def copying(side: Labelled, cost: float) -> float:
-        uses = _LIKELY_TRIPS if _is_loop_invariant(side) else 1
-        return side.value.shape.size / lanes * cost / uses
+    def copying(side: Labelled, price: float) -> float:
+        uses = costs.LIKELY_TRIPS if _is_loop_invariant(side) else 1
+        return side.value.shape.size / lanes * price / uses
 
-    def gathering(side: Labelled, label: str) -> float:
-        return 0 if side.strides[label] == 1 else copying(side, _TRANSPOSE_COST)
+    def gathering(label: str) -> float:
+        sides = (side for side in (einsum.lhs, einsum.rhs) if side.strides[label] != 1)
+        return sum(copying(side, machine.transposition) for side in sides)
 
     def turning(label: str) -> float:
-        return 0 if label == minor else outputs / lanes * _TRANSPOSE_COST
+        return 0 if label == minor else outputs / lanes * machine.transposition
 
-    for side in (einsum, einsum.swapped()):
+    for name, side in (("right", einsum), ("left", einsum.swapped())):
         if not side.columns:
             continue
         run, is_even = _contiguous_columns(side), None not in side.rhs.strides.values()
         if run > 1 and is_even:
-            conflicts = _needs_packing(side) and not _is_streamed(side, lanes)
-            cost = tiles(run) * (_CONFLICT_FACTOR if conflicts else 1) + turning(side.columns[-1])
-            yield cost, partial(_by_strips, side, partial(_in_place, lanes=lanes))
-        width, packing = side.size(side.columns), _COPY_COST if run > 1 else _TRANSPOSE_COST
+            conflicts = _needs_packing(side, machine) and not _is_streamed(side, machine)
+            cost = tiles(run) * (machine.conflict_factor if conflicts else 1)
+            action, build = f"{name} operand read in place", partial(_by_strips, _in_place)
+            yield _Strategy(action, cost + turning(side.columns[-1]), side, build)
+        width, price = (
+            side.size(side.columns),
+            machine.packing if run > 1 else machine.transposition,
+        )
         whole = max(run, side.sizes[side.columns[-1]])
         if whole < width and whole % lanes:  # A vector would span two rows of the operand.
-            packing = _GATHER_COST
-        cost = tiles(width) + copying(side.rhs, packing) + 1
-        yield (
-            cost + turning(side.columns[-1]),
-            partial(_by_strips, side, partial(_packed, lanes=lanes)),
-        )
+            price = costs.access(machine, None, lanes)
+        cost = tiles(width) + copying(side.rhs, price) + 1 + turning(side.columns[-1])
+        yield _Strategy(f"{name} operand packed", cost, side, partial(_by_strips, _packed))
     for label in einsum.batch:
-        cost = 1.25 * products(einsum.sizes[label]) + turning(label)
-        cost += 2 * (gathering(einsum.lhs, label) + gathering(einsum.rhs, label))
-        yield cost, partial(_lanes_on_batch, einsum, label)
+        # Neither operand is reused from registers, so a copy of one counts double.
+        cost = narrow[0] * products(einsum.sizes[label]) + turning(label) + 2 * gathering(label)
+        yield _Strategy(f"lanes along {label}", cost, einsum, partial(_lanes_on_batch, label))
     if summed := einsum.summed:
-        cost = 1.15 * products(einsum.sizes[summed[-1]]) + outputs * _LANE_SUM_COST
-        cost += gathering(einsum.lhs, summed[-1]) + gathering(einsum.rhs, summed[-1])
-        yield cost, partial(_lanes_on_sum, einsum, summed[-1])
+        cost = machine.row_dot_factor * products(einsum.sizes[summed[-1]])
+        cost += outputs * machine.lane_sum + gathering(summed[-1])
+        yield _Strategy("lanes along the sum", cost, einsum, partial(_lanes_on_sum, summed[-1]))
     if not einsum.sizes:
-        yield 0, partial(_contract, einsum, ())
+        yield _Strategy("one multiplication", 0, einsum, lambda einsum, _: einsum.contracted(()))
 
 
 def _is_loop_invariant(side: Labelled) -> bool:
@@ -123,43 +114,48 @@ def _contiguous_columns(einsum: Einsum) -> int:
     return run
 
 
-def _needs_packing(einsum: Einsum) -> bool:
+def _needs_packing(einsum: Einsum, machine: Cpu) -> bool:
     """Whether a strip of columns, read again and again, would keep falling out of the cache."""
-    if einsum.size(einsum.rows) < _PACK_ROWS or not einsum.summed:
+    if einsum.size(einsum.rows) < machine.packing_uses or not einsum.summed:
         return False
-    pitch = abs(einsum.rhs.strides[einsum.summed[-1]] or 0) * einsum.rhs.value.element_type.itemsize
-    return pitch > 2 * _PANEL_BYTES and einsum.size(einsum.summed) * pitch > 32 * 1024
+    pitch = abs(einsum.rhs.strides[einsum.summed[-1]] or 0) * einsum.total_type.itemsize
+    spanned = einsum.size(einsum.summed) * pitch
+    return pitch > 2 * machine.panel_bytes and spanned > machine.l1_bytes * 2 // 3
 
 
-def _is_streamed(einsum: Einsum, lanes: int) -> bool:
+def _is_streamed(einsum: Einsum, machine: Cpu) -> bool:
     """Whether packing the columns would take longer than prefetching them behind the arithmetic."""
-    itemsize = einsum.total_type.itemsize
-    nbytes = einsum.size(einsum.summed + einsum.columns) * itemsize
-    # Narrower vectors take longer over each line, which hides more of the wait for the next.
-    limit = 64 if nbytes >= _UNCACHED_BYTES else 24 if lanes * itemsize >= 64 else 48
+    nbytes, limit = einsum.size(einsum.summed + einsum.columns), machine.max_prefetched_rows
+    nbytes *= einsum.total_type.itemsize
+    if nbytes < machine.uncached_bytes:
+        # Narrower vectors take longer over each line, which hides more of the wait for the next.
+        limit = min(limit, machine.prefetched_row_bytes // machine.vector_bytes)
     is_few = einsum.size(einsum.rows) <= limit
-    return nbytes >= STREAMED_BYTES and is_few and not _is_loop_invariant(einsum.rhs)
+    return nbytes >= machine.prefetched_bytes and is_few and not _is_loop_invariant(einsum.rhs)
 
 
-def _by_strips(einsum: Einsum, build: Callable[[Einsum], Labelled]) -> Labelled:
+def _by_strips(build: _Build, einsum: Einsum, machine: Cpu) -> Labelled:
     """Packs a transposed left operand, whose every step of the sum would miss the cache."""
     lhs, summed = einsum.lhs, einsum.summed
     row = next((label for label in einsum.rows if lhs.strides[label] == 1), None)
-    if not row or len(summed) != 1 or min(einsum.size(summed), einsum.size(einsum.columns)) < 64:
-        return build(einsum)
-    pitch = abs(lhs.strides[summed[0]] or 0) * lhs.value.element_type.itemsize
-    rows = einsum.sizes[row]
-    height = min(_STRIP_ROWS, key=lambda height: -rows % height)
-    if -rows % height > rows // 16 or pitch < 2 * _PANEL_BYTES:
-        return build(einsum)
+    is_small = min(einsum.size(summed), einsum.size(einsum.columns)) < machine.min_run
+    if not row or len(summed) != 1 or is_small:
+        return build(einsum, machine)
+    pitch, rows = abs(lhs.strides[summed[0]] or 0) * einsum.total_type.itemsize, einsum.sizes[row]
+    # Three square tiles' height is a multiple of any register tile's too.
+    height = min(3 * machine.tile_rows, machine.tile_rows, key=lambda height: -rows % height)
+    wastes_much = -rows % height > rows // 16
+    if wastes_much or pitch < 2 * machine.panel_bytes:
+        return build(einsum, machine)
+    strips = Option(f"packed in strips of {height}")
+    einsum = einsum.noting(Decision("other operand", strips, reason="it lies transposed"))
     lhs = lhs.cut(row, "strip", height)
     result: dict[str, int] = {}
     for label, size in einsum.result.items():
         result |= {"strip": lhs.sizes["strip"], row: height} if label == row else {label: size}
     outer = (label for label in result if label in lhs.labels and label != row)
-    product = build(
-        replace(einsum, lhs=lhs.ordered((*outer, *summed, row)).stored(), result=result)
-    )
+    packed = lhs.ordered((*outer, *summed, row)).stored()
+    product = build(replace(einsum, lhs=packed, result=result), machine)
     labels = tuple(label for label in product.labels if label != "strip")
     whole = product.value.reshape(-1 if label == row else einsum.sizes[label] for label in labels)
     return Labelled(
@@ -167,71 +163,76 @@ def _by_strips(einsum: Einsum, build: Callable[[Einsum], Labelled]) -> Labelled:
     )
 
 
-def _in_place(einsum: Einsum, lanes: int) -> Labelled:
+def _in_place(einsum: Einsum, machine: Cpu) -> Labelled:
     """A register tile of a few rows by a few vectors of columns, read where they are."""
-    lane = einsum.columns[-1]
-    height, width = einsum.size(einsum.rows), einsum.size(einsum.columns)
-    row_bytes = width * einsum.rhs.value.element_type.itemsize
-    depth = _PANEL_DEPTH // 4 if height * row_bytes <= 4 * _PANEL_BYTES else _PANEL_DEPTH
-    if height < _PACK_ROWS and row_bytes >= 4 * _PANEL_BYTES:
-        depth = _STREAM_DEPTH if height <= 2 else 4 * _STREAM_DEPTH  # Or pieces would add up.
-    if height > 2 and _is_streamed(einsum, lanes):
-        depth = _PANEL_DEPTH // 4  # The kernel prefetches these itself.
+    lane, height = einsum.columns[-1], einsum.size(einsum.rows)
+    row_bytes = einsum.size(einsum.columns) * einsum.total_type.itemsize
+    few_panels, shallow = 4 * machine.panel_bytes, machine.panel_depth // 4
+    # A small result leaves only the pieces of its sum for cores to share.
+    depth = shallow if height * row_bytes <= few_panels else machine.panel_depth
+    if height < machine.packing_uses and row_bytes >= few_panels:
+        # The matrix is read once, so the prefetchers must follow it; but pieces would add up.
+        depth = machine.streamed_rows * (1 if height <= 2 else 4)
+    if height > 2 and _is_streamed(einsum, machine):
+        depth = shallow  # The kernel prefetches these itself.
     outer = tuple(label for label in einsum.result if label in einsum.sizes and label != lane)
     einsum, pieces = _split_sum(replace(einsum, lhs=_even(einsum.lhs)), depth)
-    return _summed_over(_contract(einsum, (*_with_pieces(einsum, outer, pieces), lane)), pieces)
+    return einsum.contracted((*_with_pieces(einsum, outer, pieces, machine), lane)).summed_over(
+        pieces
+    )
 
 
-def _packed(einsum: Einsum, lanes: int) -> Labelled:
+def _packed(einsum: Einsum, machine: Cpu) -> Labelled:
     """The same tile, with the columns first copied into narrow panels."""
     batch, rows, columns = einsum.batch, einsum.rows, einsum.columns
     outer = tuple(label for label in einsum.result if label in batch + rows)
     height, width, rhs = einsum.size(rows), einsum.size(columns), einsum.rhs
-    itemsize = rhs.value.element_type.itemsize
     einsum = replace(einsum, lhs=_even(einsum.lhs))
     dims = [einsum.sizes[label] for label in outer + columns]
-    panel = _panel_width(width, lanes, _PANEL_BYTES // itemsize)
+    panel = _panel_width(width, einsum.total_type.itemsize, machine)
     rhs = rhs.joined(columns, "lane").cut("lane", "panel", panel)
     result = {label: einsum.sizes[label] for label in outer}
     result |= {label: rhs.sizes[label] for label in ("panel", "lane")}
-    einsum, pieces = _split_sum(replace(einsum, rhs=rhs, result=result), _PANEL_DEPTH)
+    einsum, pieces = _split_sum(replace(einsum, rhs=rhs, result=result), machine.panel_depth)
     packed = einsum.rhs.ordered((*batch, *pieces, "panel", *einsum.summed, "lane")).stored()
     einsum = replace(einsum, rhs=packed)
-    order, loops = (*_with_pieces(einsum, outer, pieces), "panel", "lane"), None
-    if height <= einsum.size(einsum.summed) and packed.sizes["panel"] >= 4:
+    loops: Labels
+    order, loops = (*_with_pieces(einsum, outer, pieces, machine), "panel", "lane"), ()
+    if height <= einsum.size(einsum.summed) and packed.sizes["panel"] >= machine.cores // 2:
         # Panel by panel: each is packed just before its use, and never leaves the cache.
         order = (*pieces, *outer, "panel", "lane")
         loops = (*batch, *pieces, "panel", *rows, "lane")
-    product = _summed_over(_contract(einsum, order, loops), pieces).joined(("panel", "lane"), "all")
+    product = einsum.contracted(order, loops).summed_over(pieces).joined(("panel", "lane"), "all")
     value = product.value if width % panel == 0 else product.value.slice_along(-1, 0, width)
     return Labelled(value.reshape(dims), outer + columns)
 
 
-def _panel_width(width: int, lanes: int, widest: int) -> int:
+def _panel_width(width: int, itemsize: int, machine: Cpu) -> int:
     """Wide panels make efficient tiles, and narrow ones waste less on padding."""
+    lanes, widest = machine.vector_bytes // itemsize, machine.panel_bytes // itemsize
     if width <= widest:
         return -(-width // lanes) * lanes
-    options = ((widest, 1.0), (widest * 3 // 4, 1.03), (widest // 2, 1.1))
+    options = zip((widest, widest * 3 // 4, widest // 2), machine.narrow_panel_factors, strict=True)
     return min(options, key=lambda option: -(-width // option[0]) * option[0] * option[1])[0]
 
 
-def _lanes_on_batch(einsum: Einsum, label: str) -> Labelled:
+def _lanes_on_batch(label: str, einsum: Einsum, machine: Cpu) -> Labelled:
     """A depthwise convolution, or many tiny products side by side."""
     einsum = _contiguous_along(einsum, label)
     outer = tuple(x for x in einsum.result if x in einsum.sizes and x != label)
-    einsum, pieces = _split_sum(einsum, _PANEL_DEPTH)
-    return _summed_over(_contract(einsum, (*pieces, *outer, label)), pieces)
+    einsum, pieces = _split_sum(einsum, machine.panel_depth)
+    return einsum.contracted((*pieces, *outer, label)).summed_over(pieces)
 
 
-def _lanes_on_sum(einsum: Einsum, label: str) -> Labelled:
+def _lanes_on_sum(label: str, einsum: Einsum, machine: Cpu) -> Labelled:
     """Dot products of rows with rows."""
     einsum = _contiguous_along(einsum, label)
     outer = tuple(x for x in einsum.result if x in einsum.sizes)
-    einsum, pieces = _split_sum(einsum, _DOT_LENGTH)
+    einsum, pieces = _split_sum(einsum, machine.row_run)
     # The larger operand's rows go outermost, so that it is read only once.
     larger = max(einsum.lhs, einsum.rhs, key=lambda side: side.value.shape.size)
     loops = tuple(sorted(outer + pieces, key=lambda x: x not in larger.labels))
-    return _summed_over(_contract(einsum, outer + pieces, loops), pieces)
+    return einsum.contracted(outer + pieces, loops).summed_over(pieces)
 
 
 def _even(side: Labelled) -> Labelled:
@@ -249,49 +250,13 @@ def _contiguous_along(einsum: Einsum, label: str) -> Einsum:
 
 
 def _split_sum(einsum: Einsum, limit: int) -> tuple[Einsum, Labels]:
-    """Makes the outer part of a long sum dimensions of the result, whose labels it returns."""
-    summed = list(einsum.summed)
-    if einsum.size(summed) <= 1.5 * limit:
-        return einsum, ()
-    inner = 1
-    while inner * einsum.sizes[summed[-1]] <= limit:
-        inner *= einsum.sizes[summed.pop()]
-    label, size = summed[-1], einsum.sizes[summed[-1]]
-    length = block_length(size, limit // inner)
-    while size % length and len(einsum.summed) > 1:  # Padding a view of windows would store it.
-        length -= 1
-    lhs, rhs = einsum.lhs, einsum.rhs
-    if length > 1:
-        lhs, rhs = lhs.cut(label, "piece", length), rhs.cut(label, "piece", length)
-        summed[-1] = "piece"
-    result = einsum.result | {x: lhs.sizes[x] for x in summed}
-    return replace(einsum, lhs=lhs, rhs=rhs, result=result), tuple(summed)
-
-
-def _with_pieces(einsum: Einsum, outer: Labels, pieces: Labels) -> Labels:
-    """Pieces go first when they are the work to share out, and last when the rows are."""
-    has_many_rows = einsum.size(x for x in outer if x not in einsum.columns) >= _PANEL_DEPTH
-    return outer + pieces if has_many_rows else pieces + outer
-
-
-def _contract(einsum: Einsum, order: Labels, loops: Labels | None = None) -> Labelled:
-    numbers = {label: i for i, label in enumerate(order + einsum.summed)}
-    lhs, rhs = einsum.lhs, einsum.rhs
-    node = Contract(
-        lhs.value.node,
-        rhs.value.node,
-        shape=Shape(einsum.total_type, (einsum.sizes[label] for label in order)),
-        in_pairs=lhs.value.element_type is not einsum.total_type,
-        lhs_labels=tuple(numbers[label] for label in lhs.labels),
-        rhs_labels=tuple(numbers[label] for label in rhs.labels),
-        loop_order=tuple(numbers[label] for label in loops or ()),
+    """Unless it is only a little over."""
+    return (
+        einsum.with_sum_split(limit) if einsum.size(einsum.summed) > 1.5 * limit else (einsum, ())
     )
-    return Labelled(Value(node), order)
 
 
-def _summed_over(array: Labelled, labels: Labels) -> Labelled:
-    if not labels:
-        return array
-    dims, value = [array.labels.index(label) for label in labels], array.value
-    total = value.any(dims) if value.element_type is ElementType.PRED else value.sum(dims)
-    return Labelled(total, tuple(label for label in array.labels if label not in labels))
+def _with_pieces(einsum: Einsum, outer: Labels, pieces: Labels, machine: Cpu) -> Labels:
+    """Pieces go first when they are the work to share out, and last when the rows are."""
+    rows = einsum.size(label for label in outer if label not in einsum.columns)
+    return outer + pieces if rows >= machine.panel_depth else pieces + outer

@@ -4,43 +4,50 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.tiles import (
-    Copy,
     Span,
     Tile,
+    Vector,
     spans,
     tiled_loops,
     unrolled,
     vectors,
 )
-from xla_py.backends.cpu.schedule.totals import (
-    CHAINS,
+from xla_py.backends.cpu.schedule.unrolling import (
     Step,
-    Totals,
     copies_within_budget,
-    fold,
-    merge_all,
-    output_stores,
-    reduction_of,
+    fold_sets,
     reused_across,
     tile_size,
 )
-from xla_py.backends.cpu.target import Target
 from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import holds, select, shuffle
-from xla_py.kernel.loops import TINY_EXTENT
 from xla_py.kernel.memory import Store
 from xla_py.kernel.nest import Nest, Reduction
 from xla_py.kernel.program import Statement
 from xla_py.kernel.substitution import Substitution
+from xla_py.kernel.totals import Totals, merge_all, output_stores, reduction_of
 
 
-def reduce_across_lanes(nest: Nest, axis: Axis, lane: Axis, target: Target) -> Sequence[Statement]:
+class RowTile(NamedTuple):
+    sizes: dict[Axis, int]
+    """How many rows to reduce at once, along each of up to two axes."""
+    chains: int
+    """How many partial totals each row keeps."""
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.sizes.values())
+
+
+def reduce_across_lanes(nest: Nest, axis: Axis, lane: Axis, shape: RowTile) -> Sequence[Statement]:
     reduction = reduction_of(nest)
     if reduction.is_running:
         return tiled_loops(nest.axes, {}, lambda _: _scan(nest, axis, lane))
-    sizes, chains = _row_tile(nest, axis, lane, target)
+    sizes, chains = shape
 
     def tile(tile: Tile) -> Sequence[Statement]:
         groups = [nest]
@@ -66,28 +73,33 @@ def reduce_across_lanes(nest: Nest, axis: Axis, lane: Axis, target: Target) -> S
     return tiled_loops(nest.axes, sizes, tile)
 
 
-def _row_tile(nest: Nest, axis: Axis, lane: Axis, target: Target) -> tuple[dict[Axis, int], int]:
-    """How many rows to reduce at once, and how many partial totals each row keeps."""
-    reduction = reduction_of(nest)
-    room = min(copies_within_budget(nest), max(1, target.registers // 2 // len(reduction.outputs)))
+def choose_row_tile(nest: Nest, axis: Axis, lane: Axis, machine: Cpu) -> RowTile:
+    reduction, chains = reduction_of(nest), machine.chains
+    if reduction.is_running:
+        return RowTile({}, 1)
+    room = max(1, machine.registers // 2 // len(reduction.outputs))
+    room = min(room, copies_within_budget(nest, machine))
     length = -(-axis.extent // lane.extent)
     sizes: dict[Axis, int] = {}
     reusing = [a for a in nest.axes if reused_across(nest, a, axis)]
     if reduction.is_product and len(reusing) >= 2:
+        (outer, inner), side = reusing[-2:], machine.tiny_extent
         sizes = {
-            a: tile_size(a.extent, 4 if a is reusing[-1] else room // 4 or 1) for a in reusing[-2:]
+            outer: tile_size(outer.extent, room // side or 1),
+            inner: tile_size(inner.extent, side),
         }
-    elif reusing and reusing[-1].extent <= TINY_EXTENT:
+    elif reusing and reusing[-1].extent <= machine.tiny_extent:
         sizes = {reusing[-1]: reusing[-1].extent}  # The copies share most of their work.
-    elif nest.axes and length <= 2 * CHAINS:
+    elif nest.axes and length <= 2 * chains:
         # Short rows: the final combination dominates, and several rows can share it.
-        rows, room = nest.axes[-1], CHAINS if length == 1 and len(nest.exprs) <= 8 else room
-        sizes = {rows: min(rows.extent, lane.extent, 1 << min(room, CHAINS).bit_length() - 1)}
+        if length == 1 and len(nest.exprs) <= machine.short_body:
+            room = chains
+        sizes = {nest.axes[-1]: min(nest.axes[-1].extent, 1 << min(room, chains).bit_length() - 1)}
     elif reusing:
-        sizes = {reusing[-1]: tile_size(reusing[-1].extent, min(CHAINS, room, lane.extent))}
+        sizes = {reusing[-1]: tile_size(reusing[-1].extent, min(chains, room, lane.extent))}
     sizes = {a: min(size, lane.extent) for a, size in sizes.items()}
-    rows_at_once = math.prod(sizes.values())
-    return sizes, max(1, min(4, length // 2, min(room, CHAINS) // rows_at_once))
+    spare = min(room, chains) // math.prod(sizes.values())
+    return RowTile(sizes, max(1, min(chains // 2, length // 2, spare)))
 
 
 def _sum_rows(
@@ -101,10 +113,10 @@ def _sum_rows(
             stores: list[Statement] = []
             sets = list(sets)
             for r, row in enumerate(rows):
-                for i, copy in enumerate(vectors(row, axis, span, lane), r * chains):
-                    new = reduction.step(sets[i], reduction_of(copy.nest).inputs)
-                    sets[i] = copy.masked(new, sets[i])
-                    stores += copy.nest.stores
+                for i, vector in enumerate(vectors(row, axis, span, lane), r * chains):
+                    new = reduction.step(sets[i], reduction_of(vector.nest).inputs)
+                    sets[i] = vector.masked(new, sets[i])
+                    stores += vector.nest.stores
             return stores, sets
 
         return step
@@ -112,12 +124,12 @@ def _sum_rows(
     def along_axis(sets: list[Totals]) -> tuple[list[Statement], list[Totals]]:
         body: list[Statement] = []
         for loop, span in spans(axis, chains * lane.extent):
-            statements, sets = fold([loop], sets, step_over(span))
+            statements, sets = fold_sets([loop], sets, step_over(span))
             body += statements
         return body, sets
 
     start: list[Totals] = [reduction.identities] * (len(rows) * chains)
-    body, sets = fold([a for a in reduction.axes if a is not axis], start, along_axis)
+    body, sets = fold_sets([a for a in reduction.axes if a is not axis], start, along_axis)
     return body, [merge_all(sets[i : i + chains], reduction) for i in range(0, len(sets), chains)]
 
 
@@ -146,9 +158,9 @@ def _scan(nest: Nest, axis: Axis, lane: Axis) -> list[Statement]:
     """Prefix totals within each vector by doubling, then those of the vectors before it."""
     reduction, width = reduction_of(nest), lane.extent
 
-    def step_over(copy: Copy) -> Step:
+    def step_over(vector: Vector) -> Step:
         def step(sets: list[Totals]) -> tuple[list[Statement], list[Totals]]:
-            totals: Totals = reduction_of(copy.nest).inputs
+            totals: Totals = reduction_of(vector.nest).inputs
             for distance in (1 << i for i in range(width.bit_length() - 1)):
                 # A rotation and a select: LLVM would make a shift the far slower `vexpand`.
                 picks = [(i - distance) % width for i in range(width)]
@@ -156,14 +168,14 @@ def _scan(nest: Nest, axis: Axis, lane: Axis) -> list[Statement]:
                 has_earlier = holds(lane.index - distance)
                 totals = [select(has_earlier, *pair) for pair in zip(merged, totals, strict=True)]
             last = [shuffle(total, total, [width - 1] * width) for total in totals]
-            stores = output_stores(copy.nest, reduction.merge(sets[0], totals))
-            return [*copy.nest.stores, *stores], [reduction.merge(sets[0], last)]
+            stores = output_stores(vector.nest, reduction.merge(sets[0], totals))
+            return [*vector.nest.stores, *stores], [reduction.merge(sets[0], last)]
 
         return step
 
     body: list[Statement] = []
     sets: list[Totals] = [reduction.identities]
     for loop, span in spans(axis, width):
-        statements, sets = fold([loop], sets, step_over(*vectors(nest, axis, span, lane)))
+        statements, sets = fold_sets([loop], sets, step_over(*vectors(nest, axis, span, lane)))
         body += statements
     return body

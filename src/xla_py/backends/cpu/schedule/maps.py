@@ -5,30 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xla_py.backends.cpu.schedule.tiles import Copy, Tile, interleaved, tiled_loops, vector, vectors
-from xla_py.backends.cpu.target import Target
+from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.schedule.tiles import (
+    Tile,
+    Vector,
+    interleaved,
+    tiled_loops,
+    vector,
+    vectors,
+)
 from xla_py.hlo.index import ZERO, Axis
-from xla_py.kernel.llvm.addressing import MAX_SHUFFLED_STRIDE
-from xla_py.kernel.loops import MAX_UNROLLED_EXPRS
 from xla_py.kernel.memory import STATE, Store, load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Loop, Statement, When, nested_loops
 from xla_py.kernel.substitution import Substitution
 
-_LARGE_BODY = 24
-"""From this many expressions, a second copy of the body for the tail is not worth compiling."""
 
-
-def schedule_map(nest: Nest, axis: Axis | None, lane: Axis, target: Target) -> Sequence[Statement]:
+def schedule_map(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Sequence[Statement]:
     guards = nest.stores[0].access.guards
     tested = {a for guard in guards for a in guard.axes}
     if not guards or axis in tested:
-        return _loops(nest, axis, lane, target)
+        return _loops(nest, axis, lane, machine)
     # A scatter's bounds test is the same for all lanes, so it is a branch around the window.
     outer = [a for a in nest.axes if a in tested | nest.ordered]
     inner = tuple(a for a in nest.axes if a not in outer)
     window = replace(nest, axes=inner, stores=_unguarded(nest))
-    return nested_loops(outer, [When(guards, _loops(window, axis, lane, target))])
+    return nested_loops(outer, [When(guards, _loops(window, axis, lane, machine))])
 
 
 def _unguarded(nest: Nest) -> tuple[Store, ...]:
@@ -42,38 +44,38 @@ def _unguarded(nest: Nest) -> tuple[Store, ...]:
     )
 
 
-def _unroll_inside(nest: Nest, axis: Axis) -> Nest:
+def _unroll_inside(nest: Nest, axis: Axis, machine: Cpu) -> Nest:
     """Unrolls the short loops inside the vector loop, whose strided stores can then be joined."""
     for inner in nest.axes[nest.axes.index(axis) + 1 :]:
         if (
-            inner.extent <= MAX_SHUFFLED_STRIDE
+            inner.extent <= machine.max_shuffled_stride
             and inner not in nest.ordered
-            and inner.extent * len(nest.exprs) <= MAX_UNROLLED_EXPRS // 4
+            and inner.extent * len(nest.exprs) <= machine.max_unrolled_code // 4
         ):
             nest = nest.unroll(inner)
     return nest
 
 
-def _loops(nest: Nest, axis: Axis | None, lane: Axis, target: Target) -> Sequence[Statement]:
+def _loops(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Sequence[Statement]:
     if axis is None:
         return nested_loops(nest.axes, nest.stores)
-    nest = _unroll_inside(nest, axis)
+    nest = _unroll_inside(nest, axis, machine)
     position = nest.axes.index(axis)
     outer, inner = nest.axes[:position], nest.axes[position + 1 :]
 
-    def stores(copies: Sequence[Copy]) -> Sequence[Statement]:
+    def stores(copies: Sequence[Vector]) -> Sequence[Statement]:
         return nested_loops(inner, interleaved([s for c in copies for s in c.nest.stores], lane))
 
     def tile(tile: Tile) -> Sequence[Statement]:
         return stores(vectors(nest, axis, tile[axis], lane))
 
     width = lane.extent
-    is_large = len(nest.exprs) >= _LARGE_BODY
-    if is_large and target.has_cheap_masks and axis.extent > width and axis.extent % width:
+    is_large = len(nest.exprs) >= machine.large_body
+    if is_large and machine.has_cheap_masks and axis.extent > width and axis.extent % width:
         loop = Axis(axis.name, -(-axis.extent // width))
         index = loop.index * width + lane.index
         body = stores([vector(nest, axis, index, axis.extent - 1 - index)])
         return nested_loops(outer, [Loop(loop, body)])
     # A few vectors in a row need no loop at all.
-    is_short = not is_large and axis.extent <= 4 * width
+    is_short = not is_large and axis.extent <= machine.tiny_extent * width
     return tiled_loops([*outer, axis], {axis: axis.extent if is_short else width}, tile)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.tiles import Span
 from xla_py.hlo.index import Axis, Index
 from xla_py.kernel.llvm.addressing import CACHE_LINE
@@ -12,36 +13,32 @@ from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Prefetch
 from xla_py.kernel.substitution import Substitution
 
-STREAMED_BYTES = 2 << 20
-"""A matrix of this size does not stay in the second-level cache."""
 
-_MIN_PITCH_BYTES = 1024
-_FOLLOWED_ROWS = 32
-
-
-def next_strip(nest: Nest, axis: Axis, strip: Span) -> Iterator[Prefetch]:
+def next_strip(nest: Nest, axis: Axis, strip: Span, machine: Cpu) -> Iterator[Prefetch]:
     """At each step of the sum, the lines that the next strip of columns will read at that step."""
     for read in nest.reads:
         size = read.buffer.type.bits // 8
         is_wide = read.offset.stride(axis) == 1 and axis.extent >= 4 * strip.length
         has_far_rows = any(
-            row.extent > _FOLLOWED_ROWS
-            and (read.offset.stride(row) or 0) * size >= _MIN_PITCH_BYTES
+            row.extent > machine.followed_rows
+            and (read.offset.stride(row) or 0) * size >= machine.far_row_bytes
             for row in nest.reduced_axes[-1:]
         )
-        if is_wide and has_far_rows and read.buffer.size * size >= STREAMED_BYTES:
+        if is_wide and has_far_rows and read.buffer.size * size >= machine.prefetched_bytes:
             start = Substitution({axis: strip.start + strip.length}).index(read.offset)
             for i in range(0, strip.length, CACHE_LINE // size):
                 yield Prefetch(Access(read.buffer, start + i))
 
 
-def next_panel(nest: Nest, axis: Axis, rows: Axis, tile_number: Index) -> Iterator[Prefetch]:
+def next_panel(
+    nest: Nest, axis: Axis, rows: Axis, tile_number: Index, machine: Cpu
+) -> Iterator[Prefetch]:
     """At each step, a line of the next packed panel. The tiles of rows share out its lines."""
     for read in nest.reads if len(nest.reduced_axes) == 1 else ():
         size, (step,) = read.buffer.type.bits // 8, nest.reduced_axes
         panel, line = step.extent * axis.extent, CACHE_LINE // size
         is_packed = read.offset.stride(axis) == 1 and read.offset.stride(step) == axis.extent
         has_next = rows not in read.axes and panel in map(read.offset.stride, nest.axes)
-        if is_packed and has_next and read.buffer.size * size >= STREAMED_BYTES:
+        if is_packed and has_next and read.buffer.size * size >= machine.prefetched_bytes:
             column = tile_number % -(-axis.extent // line) * line
             yield Prefetch(Access(read.buffer, read.offset - axis.index + panel + column))

@@ -22,7 +22,7 @@ class Span(NamedTuple):
 Tile = Mapping[Axis, Span]
 
 
-class Copy(NamedTuple):
+class Vector(NamedTuple):
     """A nest at one vector's worth of points."""
 
     nest: Nest
@@ -69,21 +69,21 @@ def unrolled(nest: Nest, axis: Axis, span: Span) -> list[Nest]:
     return [nest.substitute({axis: span.start + i}) for i in range(span.length)]
 
 
-def vectors(nest: Nest, axis: Axis | None, span: Span | None, lane: Axis) -> list[Copy]:
+def vectors(nest: Nest, axis: Axis | None, span: Span | None, lane: Axis) -> list[Vector]:
     """The copies that cover a span of the lane's axis."""
     if axis is None or span is None:
-        return [Copy(nest, None)]
-    copies = []
+        return [Vector(nest, None)]
+    found = []
     for first in range(0, span.length, lane.extent):
         left = span.length - first
         mask = left - 1 - lane.index if left < lane.extent else None
-        copies.append(vector(nest, axis, span.start + first + lane.index, mask))
-    return copies
+        found.append(vector(nest, axis, span.start + first + lane.index, mask))
+    return found
 
 
-def vector(nest: Nest, axis: Axis, position: Index, mask: Index | None) -> Copy:
+def vector(nest: Nest, axis: Axis, position: Index, mask: Index | None) -> Vector:
     masks = None if mask is None else {axis: mask}
-    return Copy(nest.substitute({axis: position}, masks=masks), mask)
+    return Vector(nest.substitute({axis: position}, masks=masks), mask)
 
 
 def interleaved(stores: Sequence[Store], lane: Axis) -> list[Store]:

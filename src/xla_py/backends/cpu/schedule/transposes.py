@@ -4,35 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.lanes import vector_lanes
 from xla_py.backends.cpu.schedule.tiles import Tile, tiled_loops
-from xla_py.backends.cpu.target import Target
+from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import Expr, shuffle
-from xla_py.kernel.llvm.addressing import CACHE_LINE, MAX_SHUFFLED_STRIDE
+from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Section, Statement
 from xla_py.kernel.substitution import Substitution
 
-_MAX_SIDE = 16
-_MAX_EXPRS = 16
-"""The body is copied once for each row of a tile."""
 
-_MIN_ELEMENTS = 1024
-
-
-def transpose_tiles(nest: Nest, target: Target) -> tuple[list[Section], list[Nest]]:
+def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]]:
     """The whole tiles, if the nest is a transposition, and the nests that are left to do."""
-    axes = _contiguous_axes(nest)
+    axes = _contiguous_axes(nest, machine)
     if axes is None:
         return [], [nest]
     read, written = axes
     shortest = min(read.extent, written.extent)
-    side = min(_MAX_SIDE, vector_lanes(nest, target), 1 << shortest.bit_length() - 1)
+    side = min(
+        machine.max_shuffled_lanes, vector_lanes(nest, machine), 1 << shortest.bit_length() - 1
+    )
     read_end, written_end = (axis.extent // side * side for axis in axes)
     lane = Axis("lane", side)
-    turned = [e for e in nest.exprs if e.op == "load" and _is_turned(e.detail, read, written)]
+    loads = (expr for expr in nest.exprs if expr.op == "load")
+    turned = [load for load in loads if _is_turned(load.detail, read, written, machine)]
 
     def tile(tile: Tile) -> Sequence[Statement]:
         r, w = tile[read].start, tile[written].start
@@ -59,34 +57,38 @@ def transpose_tiles(nest: Nest, target: Target) -> tuple[list[Section], list[Nes
     if written_end < written.extent:
         edge = nest.restrict(written, written_end, written.extent)
         edges.append(edge.restrict(read, 0, read_end))
-    return [Section(nest.block, nest.first_block, lane, body)], edges
+    tiling = Option(f"{side} by {side}, turned in registers")
+    decision = Decision("tile", tiling, reason="it reads along one axis and writes along another")
+    return [Section(nest.block, nest.first_block, lane, body, (decision,))], edges
 
 
-def _contiguous_axes(nest: Nest) -> tuple[Axis, Axis] | None:
+def _contiguous_axes(nest: Nest, machine: Cpu) -> tuple[Axis, Axis] | None:
     """The axis that some loads follow, and the different one that the stores follow."""
-    if nest.reduction or nest.ordered or len(nest.exprs) > _MAX_EXPRS:
+    if nest.reduction or nest.ordered or len(nest.exprs) > machine.max_transposed_code:
         return None
-    if nest.block.extent * nest.volume < _MIN_ELEMENTS:
+    if nest.block.extent * nest.volume < 2 * machine.small_array:
         return None
     for written in nest.axes:
-        if written.extent < 4 or any(
+        if written.extent < machine.tiny_extent or any(
             w.guards or w.offset.stride(written) != 1 for w in nest.writes
         ):
             continue
         for read in nest.axes:
-            is_far = all((w.offset.stride(read) or 0) > MAX_SHUFFLED_STRIDE for w in nest.writes)
+            is_far = all(
+                (w.offset.stride(read) or 0) > machine.max_shuffled_stride for w in nest.writes
+            )
             if (
                 is_far
-                and read.extent >= 4
-                and any(_is_turned(a, read, written) for a in nest.reads)
+                and read.extent >= machine.tiny_extent
+                and any(_is_turned(a, read, written, machine) for a in nest.reads)
             ):
                 return read, written
     return None
 
 
-def _is_turned(access: Access, read: Axis, written: Axis) -> bool:
+def _is_turned(access: Access, read: Axis, written: Axis, machine: Cpu) -> bool:
     stride = access.offset.stride(written)
-    return access.offset.stride(read) == 1 and abs(stride or 0) > MAX_SHUFFLED_STRIDE
+    return access.offset.stride(read) == 1 and abs(stride or 0) > machine.max_shuffled_stride
 
 
 def _transposed(rows: list[Expr]) -> list[Expr]:

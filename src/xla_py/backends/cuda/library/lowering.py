@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from xla_py.backends.cuda.library import fft, prefix_sums, products, solvers, sorting
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.hlo.module import Module
 from xla_py.passes import library
+from xla_py.passes.for_machine import for_machine
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 
@@ -15,6 +17,7 @@ RULES = RuleSet("cuda-lower-to-library").include(
 
 
 @register("cuda-lower-to-library")
-def lower_to_library(module: Module) -> bool:
+@for_machine(Gpu)
+def lower_to_library(module: Module, machine: Gpu) -> bool:
     """Rewrites as custom calls the ops that NVIDIA's libraries and our CUDA kernels serve."""
-    return library.lower(module, RULES)
+    return library.lower(module, RULES.on(machine))

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from xla_py.backends.cuda.library.targets import CONVOLUTION, GEMM, MAX_ELEMENTS
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import WindowDim
 from xla_py.hlo.builder import Value
@@ -23,12 +24,7 @@ PLAIN, BIAS, ADDEND = range(3)
 
 _HALVES = (ElementType.F16, ElementType.BF16)
 _FLOATS = (*_HALVES, ElementType.F32, ElementType.F64)
-_MIN_MULTIPLICATIONS = 1 << 15
-"""A smaller product does better as a generated kernel, which fuses with its neighbours."""
-
 _MAX_BATCH = 65535
-_MAX_SPREAD = 4
-"""An input is dilated in memory, so only if that makes it at most this many times larger."""
 
 
 def _uses_tf32(node: ops.Dot | ops.Convolution) -> bool:
@@ -44,8 +40,8 @@ def _fits(node: Instruction) -> bool:
     return all(0 < value.shape.size <= MAX_ELEMENTS for value in (node, *node.operands))
 
 
-@RULES.rule(ops.Dot)
-def lower_dot(node: ops.Dot) -> Instruction | None:
+@RULES.rule(ops.Dot, takes_machine=True)
+def lower_dot(node: ops.Dot, machine: Gpu) -> Instruction | None:
     """cuBLAS reads by columns, so it is asked for the transposed product: rhs' times lhs'."""
     kind, result = node.lhs.element_type, node.element_type
     is_served = kind in (*_FLOATS, ElementType.C64, ElementType.C128) and (
@@ -58,7 +54,7 @@ def lower_dot(node: ops.Dot) -> Instruction | None:
         for group in (node.lhs_batch_dims, node.lhs_free_dims, node.lhs_contracting_dims)
     )
     columns = node.shape.size // (batch * rows)
-    is_small = rows * columns * depth < _MIN_MULTIPLICATIONS
+    is_small = rows * columns * depth < machine.min_library_product
     if is_small or min(rows, columns, depth) == 1 or batch > _MAX_BATCH:
         return None
     b, transpose_b = _matrices(
@@ -137,8 +133,8 @@ def _repeated_row(x: Instruction) -> Instruction | None:
     return row if is_trailing and math.prod(x.dims[d] for d in kept) == row.shape.size else None
 
 
-@RULES.rule(ops.Convolution)
-def lower_convolution(node: ops.Convolution) -> Instruction | None:
+@RULES.rule(ops.Convolution, takes_machine=True)
+def lower_convolution(node: ops.Convolution, machine: Gpu) -> Instruction | None:
     """One or two spatial dimensions, channels last. cuDNN pads only evenly, and dilates only the
     filter; a `pad` does the rest."""
     labels, window = node.dim_labels, node.window
@@ -149,10 +145,10 @@ def lower_convolution(node: ops.Convolution) -> Instruction | None:
         return None
     depth = node.rhs.shape.size // node.dims[labels.output_feature]
     is_depthwise = node.feature_group_count > 1 and node.rhs.dims[labels.kernel_input_feature] == 1
-    if is_depthwise or node.shape.size * depth < _MIN_MULTIPLICATIONS:
+    if is_depthwise or node.shape.size * depth < machine.min_library_product:
         return None
-    if math.prod(w.base_dilation for w in window) > _MAX_SPREAD:
-        return None
+    if math.prod(w.base_dilation for w in window) > machine.max_split_dilation:
+        return None  # The input is dilated in memory.
 
     x = _in_order(
         Value(node.lhs), (labels.input_batch, *labels.input_spatial, labels.input_feature)

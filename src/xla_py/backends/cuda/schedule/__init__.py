@@ -17,7 +17,8 @@ def schedule(nest: Nest, team: Team) -> list[tuple[Nest, Part]]:
     """The pieces of the nest, which are independent, and the code of each."""
     if nest.ordered:
         return [(nest, schedule_scatter(nest, team))]
-    return [(piece, _schedule(piece, team)) for piece in simplify_loops(nest) if piece.writes]
+    pieces = simplify_loops(nest, team.machine)
+    return [(piece, _schedule(piece, team)) for piece in pieces if piece.writes]
 
 
 def _schedule(nest: Nest, team: Team) -> Part:

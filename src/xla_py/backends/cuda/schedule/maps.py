@@ -18,17 +18,12 @@ from xla_py.backends.cuda.schedule.team import (
 from xla_py.hlo.index import Axis
 from xla_py.kernel.nest import Nest
 
-_MAX_SPREAD_LANES = 4
-
-_LARGE_BODY = 100
-"""With more expressions than this, busy threads matter more than wide accesses."""
-
 
 def schedule_map(nest: Nest, team: Team) -> Part:
     axes = with_last(nest.axes, contiguous_axis(nest.writes, nest.axes))
     count, thread = volume(axes), team.thread.index
-    enough = team.capacity if len(nest.exprs) > _LARGE_BODY else team.threads
-    most = most_lanes(nest) if count >= 4 * enough else 1
+    enough = team.capacity if len(nest.exprs) > team.machine.large_body else team.threads
+    most = most_lanes(nest, team.machine) if count >= team.machine.loads_in_flight * enough else 1
     lane = lanes_along(axes, most)
     if lane.extent > 1 or most == 1:
         turn = Axis("turn", -(-count // (lane.extent * team.threads)))
@@ -37,7 +32,7 @@ def schedule_map(nest: Nest, team: Team) -> Part:
         if most == 1 or any(is_aligned_run(access.offset, lane) for access in placed.writes):
             return Part(turn, lane, when([spot.guard], guarded(placed.stores)))
     # Vectors would be misaligned. Lanes a block apart still keep several loads in flight.
-    lane = Axis("lane", min(most, _MAX_SPREAD_LANES))
+    lane = Axis("lane", min(most, team.machine.loads_in_flight))
     turn = Axis("turn", -(-count // (lane.extent * team.threads)))
     spot = locate(axes, (turn.index * lane.extent + lane.index) * team.threads + thread)
     stores = nest.substitute(spot.values, masks=spot.masks).stores

@@ -9,17 +9,12 @@ from collections.abc import Sequence
 
 from xla_py.backends.cuda.program import Barrier, Body, Let, shared_bytes
 from xla_py.backends.cuda.schedule.team import (
-    DEVICE_THREADS,
-    THREADS,
     Part,
     Team,
     contiguous_axis,
-    fold,
     guarded,
     locate,
-    output_stores,
     power_of_two_above,
-    reduction_of,
     volume,
     with_last,
 )
@@ -29,14 +24,11 @@ from xla_py.kernel.expr import Expr, Type, holds, select
 from xla_py.kernel.memory import Access, Buffer, Store, load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
+from xla_py.kernel.totals import fold, output_stores, reduction_of
 
-SIDE = 64
-MIN_SIDE = 12
-"""With fewer rows or columns, most of a tile would be padding."""
-
-_DEPTH = 16
-_THREADS_ACROSS = 16
-"""A block is a square of threads, and each has a square of totals: 4 by 4 in the largest tile."""
+_THREADS_ACROSS = _DEPTH = 16
+"""A block is a square of threads, and each has a square of totals: 4 by 4 in the largest tile.
+Each stages one vector of each factor, so a step of the sum is as deep."""
 
 _PADDING = 4
 """After each line of a staged tile: lines stay aligned, and a column spreads over the banks."""
@@ -44,7 +36,8 @@ _PADDING = 4
 
 def tile_product(nest: Nest, team: Team) -> Part | None:
     reduction = reduction_of(nest)
-    if not reduction.is_product or nest.stores or not team.is_grid or team.threads != THREADS:
+    machine, is_square = team.machine, team.is_grid and team.threads == _THREADS_ACROSS**2
+    if not reduction.is_product or nest.stores or not is_square:
         return None
     left, right = reduction.inputs
     minor = contiguous_axis(reduction.outputs, nest.axes)
@@ -52,11 +45,12 @@ def tile_product(nest: Nest, team: Team) -> Part | None:
         left, right = right, left
     rows = [axis for axis in nest.axes if axis not in right.axes]
     columns = with_last([a for a in nest.axes if a in right.axes and a not in left.axes], minor)
-    if min(volume(rows), volume(columns)) < MIN_SIDE or left.type is Type.BOOL:
+    if min(volume(rows), volume(columns)) < machine.min_product_side or left.type is Type.BOOL:
         return None
-    side = min(SIDE, power_of_two_above(min(volume(rows), volume(columns))))
-    if volume(nest.axes) < DEVICE_THREADS * 2:  # Smaller tiles keep more of the GPU busy.
-        side = min(side, SIDE // 2)
+    side = min(machine.product_side, power_of_two_above(min(volume(rows), volume(columns))))
+    if volume(nest.axes) < machine.device_threads * 2:  # Smaller tiles keep more of the GPU busy.
+        side = min(side, machine.product_side // 2)
+    side = max(side, _THREADS_ACROSS)
     lanes, pitch = side // _THREADS_ACROSS, side + _PADDING
     if 2 * shared_bytes(left.type, _DEPTH * pitch) > team.free_bytes:
         return None
@@ -94,7 +88,7 @@ def tile_product(nest: Nest, team: Team) -> Part | None:
             totals = [reduction.step([t], [x, ys])[0] for t, x in zip(totals, xs, strict=True)]
         return [fill_left, fill_right, Barrier(), Let(totals), Barrier()], totals
 
-    body, totals = fold(loop, reduction.identities * lanes, step)
+    body, totals = fold([loop], reduction.identities * lanes, step)
     across = locate(columns, first_column + column)
     for i, total in enumerate(totals):
         down = locate(rows, first_row + row * lanes + i)

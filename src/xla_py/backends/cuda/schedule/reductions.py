@@ -10,20 +10,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.backends.cuda.program import WARP, Barrier, Body, Let, from_neighbour, in_lane
 from xla_py.backends.cuda.schedule.team import (
     Part,
     Team,
     before_stores,
     contiguous_axis,
-    fold,
     guarded,
     lanes_along,
     locate,
     most_lanes,
-    output_stores,
     power_of_two_above,
-    reduction_of,
     volume,
     when,
     with_last,
@@ -32,20 +30,7 @@ from xla_py.hlo.index import Axis, Index
 from xla_py.kernel.expr import Expr, Type, cast, holds, select
 from xla_py.kernel.memory import Access, Store, load
 from xla_py.kernel.nest import Nest, Reduction
-
-_MIN_ROW = 8
-_ROW_STEPS = 16
-"""Past this many vectors for each thread, a row gets more threads."""
-
-_COLUMN_STEPS = 256
-_MIN_COLUMNS = 16
-"""Fewer elements side by side would waste part of each memory transaction."""
-
-_MAX_COPIES = 4
-_UNROLLED_EXPRS = 256
-
-_MAX_TOTALS = 32
-"""Over all the lanes of a thread."""
+from xla_py.kernel.totals import fold, merge_all, output_stores, reduction_of
 
 
 class _Split(NamedTuple):
@@ -78,7 +63,9 @@ class _Split(NamedTuple):
 def schedule_reduction(nest: Nest, team: Team) -> Part:
     reduction, thread = reduction_of(nest), team.thread.index
     fastest = contiguous_axis(nest.reads + nest.writes, nest.all_axes)
-    is_row = fastest is not None and fastest in reduction.axes and fastest.extent >= _MIN_ROW
+    is_row = (
+        fastest is not None and fastest in reduction.axes and fastest.extent >= team.machine.sector
+    )
     kept, reduced = with_last(nest.axes, fastest), with_last(reduction.axes, fastest)
     split = _choose_split(nest, team, is_row, kept, reduced)
     _, lane, group, width = split
@@ -87,7 +74,7 @@ def schedule_reduction(nest: Nest, team: Team) -> Part:
     turn = Axis("turn", -(-volume(kept) // (split.totals_per_group * width)))
     output = locate(kept, turn.index * width + own, None if is_row else lane)
     steps = -(-volume(reduced) // ((lane.extent if is_row else 1) * group))
-    copies = _copies(steps, lane.extent * len(nest.exprs))
+    copies = _copies(steps, lane.extent * len(nest.exprs), team.machine)
     loop = Axis("step", -(-steps // copies))
     elements = [
         locate(reduced, (loop.index * copies + i) * group + member, lane if is_row else None)
@@ -107,10 +94,10 @@ def schedule_reduction(nest: Nest, team: Team) -> Part:
             stores += guarded(point.stores, output.guard, element.guard)
         return before_stores(totals, stores), totals
 
-    body, totals = fold(loop, reduction_of(placed).identities, step)
+    body, totals = fold([loop], reduction_of(placed).identities, step)
     if is_row:
         lanes = [[in_lane(total, i) for total in totals] for i in range(lane.extent)]
-        totals = _merge_all(lanes, reduction)
+        totals = merge_all(lanes, reduction)
     for level in reversed(range(split.in_warp.bit_length() - 1)):
         others = [from_neighbour(total, team.thread, split.spacing << level) for total in totals]
         totals = reduction.merge(totals, others)
@@ -124,9 +111,9 @@ def schedule_reduction(nest: Nest, team: Team) -> Part:
     return Part(turn, lane, body)
 
 
-def _copies(steps: int, exprs: int) -> int:
+def _copies(steps: int, exprs: int, machine: Gpu) -> int:
     """How far to unroll a small body, so that each thread has several loads in flight."""
-    most = max(1, min(_MAX_COPIES, _UNROLLED_EXPRS // max(1, exprs)))
+    most = max(1, min(machine.loads_in_flight, machine.reduction_code // max(1, exprs)))
     if steps > 4 * most:
         return most
     return next(copies for copies in range(most, 0, -1) if steps % copies == 0)
@@ -135,17 +122,18 @@ def _copies(steps: int, exprs: int) -> int:
 def _choose_split(
     nest: Nest, team: Team, is_row: bool, kept: Sequence[Axis], reduced: Sequence[Axis]
 ) -> _Split:
-    identities = reduction_of(nest).identities
-    most = min(most_lanes(nest), power_of_two_above(_MAX_TOTALS // len(identities) + 1) // 2 or 1)
+    identities, machine = reduction_of(nest).identities, team.machine
+    by_totals = power_of_two_above(machine.max_totals // len(identities) + 1) // 2
+    most, least_columns = min(most_lanes(nest, machine), by_totals or 1), 2 * machine.sector
     outputs, steps = volume(kept), volume(reduced)
     if is_row:
         lane = lanes_along(reduced, most)
         steps //= lane.extent
         group, largest = min(WARP, power_of_two_above(steps)), team.threads
     else:
-        lane = lanes_along(kept, most if outputs >= _MIN_COLUMNS * most else 1)
+        lane = lanes_along(kept, most if outputs >= least_columns * most else 1)
         outputs //= lane.extent
-        narrowest = min(max(2, _MIN_COLUMNS // lane.extent), power_of_two_above(outputs))
+        narrowest = min(max(2, least_columns // lane.extent), power_of_two_above(outputs))
         group, largest = 1, team.threads // narrowest
 
     def split_into(group: int) -> _Split:
@@ -156,7 +144,7 @@ def _choose_split(
         needed = sum(count * _stored(total.type).bits // 8 + 16 for total in identities)
         return split.warps == 1 or needed <= team.free_bytes
 
-    longest = _ROW_STEPS if is_row else _COLUMN_STEPS
+    longest = machine.row_steps if is_row else machine.column_run
     while (
         group < largest
         and group * (2 if is_row else 8) <= steps
@@ -195,10 +183,4 @@ def _across_warps(
         for warp in range(split.warps)
     ]
     body = [*when([0 - member % split.in_warp], list(stores)), Barrier()]
-    return body, _merge_all(partials, reduction)
-
-
-def _merge_all(sets: Sequence[Sequence[Expr]], reduction: Reduction) -> Sequence[Expr]:
-    while len(sets) > 1:
-        sets = [*sets[2:], reduction.merge(sets[0], sets[1])]
-    return sets[0]
+    return body, merge_all(partials, reduction)

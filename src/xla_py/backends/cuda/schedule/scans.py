@@ -10,16 +10,14 @@ from xla_py.backends.cuda.schedule.team import (
     Team,
     before_stores,
     contiguous_axis,
-    fold,
     guarded,
     locate,
-    output_stores,
-    reduction_of,
     volume,
 )
 from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import Expr, Type, constant, holds, index_value, select
 from xla_py.kernel.nest import Nest
+from xla_py.kernel.totals import fold, output_stores, reduction_of
 
 
 def schedule_scan(nest: Nest, team: Team) -> Part:
@@ -47,4 +45,4 @@ def schedule_scan(nest: Nest, team: Team) -> Part:
         stores = guarded([*placed.stores, *output_stores(placed, totals)], row.guard, element.guard)
         return before_stores(after, stores), after
 
-    return Part(turn, Axis("lane", 1), fold(loop, reduction_of(placed).identities, step)[0])
+    return Part(turn, Axis("lane", 1), fold([loop], reduction_of(placed).identities, step)[0])

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_py.backends.cuda.artifact import ALIGNMENT
+from xla_py.backends.cuda.machine import Gpu
 from xla_py.backends.cuda.program import Body, Let, shared_bytes
 from xla_py.hlo.index import Axis, Index, unflatten
 from xla_py.kernel.expr import Expr, Type
-from xla_py.kernel.memory import Access, Buffer, Store, variable
-from xla_py.kernel.nest import Nest, Reduction
-from xla_py.kernel.program import Carry, Loop, When
-
-THREADS = 256
-"""With no more in a block, each may have all 255 registers, so nothing need be spilled."""
-
-DEVICE_THREADS = 1 << 17
-"""About how many threads it takes to keep a large GPU's memory busy."""
-
-MAX_SHARED_BYTES = 48 * 1024
-
-_MAX_LANES = 8
-_MAX_LANE_EXPRS = 1200
-"""Each lane is a copy of the body, to compile and to hold in registers."""
+from xla_py.kernel.memory import Access, Buffer, Store
+from xla_py.kernel.nest import Nest
+from xla_py.kernel.program import When
 
 
 class Part(NamedTuple):
@@ -38,13 +27,13 @@ class Part(NamedTuple):
 class Team:
     """A grid as large as a schedule asks for, or else one block."""
 
-    def __init__(self, threads: int, is_grid: bool) -> None:
-        self.threads, self.is_grid = threads, is_grid
+    def __init__(self, threads: int, is_grid: bool, machine: Gpu) -> None:
+        self.threads, self.is_grid, self.machine = threads, is_grid, machine
         self.thread = Axis("thread", threads)
-        self.capacity = DEVICE_THREADS if is_grid else threads
+        self.capacity = machine.device_threads if is_grid else threads
         """How many threads are worth finding work for."""
         self.shared: list[Buffer] = []
-        self.free_bytes = MAX_SHARED_BYTES
+        self.free_bytes = machine.l1_bytes
 
     def allocate(self, type: Type, size: int) -> Buffer:
         self.shared.append(Buffer(f"shared{len(self.shared)}", type, size, is_output=True))
@@ -60,12 +49,12 @@ def volume(axes: Sequence[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def most_lanes(nest: Nest) -> int:
+def most_lanes(nest: Nest, machine: Gpu) -> int:
     """As many as make 16 bytes of the widest array that is streamed, if the body is not large."""
     streams = [access for access in nest.reads + nest.writes if access.axes]
     widest = max((access.buffer.type.bits for access in streams), default=32)
-    lanes = min(_MAX_LANES, 8 * ALIGNMENT // widest)
-    while lanes > 1 and lanes * len(nest.exprs) > _MAX_LANE_EXPRS:
+    lanes = min(machine.max_lanes, 8 * ALIGNMENT // widest)
+    while lanes > 1 and lanes * len(nest.exprs) > machine.max_lane_code:
         lanes //= 2
     return lanes
 
@@ -122,31 +111,6 @@ def when(guards: Sequence[Index], body: Body) -> Body:
 def guarded(stores: Sequence[Store], *guards: Index) -> Body:
     every = (Store(store.access.guarded(guards), store.values) for store in stores)
     return [store for store in every if not store.access.never_happens]
-
-
-def reduction_of(nest: Nest) -> Reduction:
-    assert nest.reduction is not None
-    return nest.reduction
-
-
-def output_stores(nest: Nest, totals: Sequence[Expr]) -> list[Store]:
-    reduction = reduction_of(nest)
-    pairs = zip(reduction.outputs, reduction.encode(totals), strict=True)
-    return [Store(access, (value,)) for access, value in pairs]
-
-
-Step = Callable[[Sequence[Expr]], tuple[Body, Sequence[Expr]]]
-"""From totals, to the code of one iteration and the totals after it."""
-
-
-def fold(axis: Axis, start: Sequence[Expr], step: Step) -> tuple[Body, Sequence[Expr]]:
-    """A loop that carries totals, and their final values."""
-    if axis.extent == 1:
-        return step(start)
-    variables = [variable(total.type) for total in start]
-    body, totals = step(variables)
-    carries = [Carry(*parts) for parts in zip(variables, start, totals, strict=True)]
-    return [Loop(axis, body, carries)], variables
 
 
 def before_stores(totals: Sequence[Expr], stores: Body) -> Body:

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from xla_py.backends.cuda.program import Barrier, shared_bytes
-from xla_py.backends.cuda.schedule.team import THREADS, Part, Team, guarded, locate, volume
+from xla_py.backends.cuda.program import WARP, Barrier, shared_bytes
+from xla_py.backends.cuda.schedule.team import Part, Team, guarded, locate, volume
 from xla_py.hlo.index import Axis, Index
 from xla_py.kernel.expr import Expr
 from xla_py.kernel.memory import Access, Store, load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
 
-_SIDE = 32
+_SIDE = WARP
 _PITCH = _SIDE + 1
 """An odd pitch puts the elements of a column in different banks."""
 
-_LANES = _SIDE * _SIDE // THREADS
-_MIN_EXTENT = 8
-_MAX_EXPRS = 300
-
 
 def tile_transpose(nest: Nest, team: Team) -> Part | None:
-    found = team.is_grid and team.threads == THREADS and _turned_loads(nest)
-    if not found or len(nest.exprs) > _MAX_EXPRS:
+    machine = team.machine
+    is_full = team.is_grid and team.threads == machine.block_threads
+    found = is_full and _turned_loads(nest, machine.sector)
+    if not found or len(nest.exprs) > machine.max_transposed_code:
         return None
     read, written, loads = found
     tiles = {axis: Axis(axis.name, -(-axis.extent // _SIDE)) for axis in (written, read)}
     outer = [*(axis for axis in nest.axes if axis not in tiles), *tiles.values()]
-    turn, lane = Axis("turn", volume(outer)), Axis("lane", _LANES)
+    turn, lane = Axis("turn", volume(outer)), Axis("lane", _SIDE * _SIDE // team.threads)
     place = locate(outer, turn.index).values
-    row = team.thread.index // (_SIDE // _LANES)
-    column = team.thread.index % (_SIDE // _LANES) * _LANES + lane.index
+    row = team.thread.index // (_SIDE // lane.extent)
+    column = team.thread.index % (_SIDE // lane.extent) * lane.extent + lane.index
 
     def at(within: dict[Axis, Index]) -> tuple[Substitution, list[Index]]:
         values = {axis: place[tiles[axis]] * _SIDE + index for axis, index in within.items()}
@@ -48,13 +46,13 @@ def tile_transpose(nest: Nest, team: Team) -> Part | None:
     return Part(turn, lane, [*fills, Barrier(), *stores])
 
 
-def _turned_loads(nest: Nest) -> tuple[Axis, Axis, list[Expr]] | None:
+def _turned_loads(nest: Nest, sector: int) -> tuple[Axis, Axis, list[Expr]] | None:
     """The axis that some loads follow, the different one that the stores follow, and the loads."""
-    axes = [axis for axis in nest.axes if axis.extent >= _MIN_EXTENT]
+    axes = [axis for axis in nest.axes if axis.extent >= sector]
     inputs = [e for e in nest.exprs if e.op == "load" and not e.detail.buffer.is_output]
     for written in axes:
         if all(access.offset.stride(written) == 1 for access in nest.writes):
-            far = [e for e in inputs if abs(e.detail.offset.stride(written) or 0) >= _MIN_EXTENT]
+            far = [e for e in inputs if abs(e.detail.offset.stride(written) or 0) >= sector]
             for read in axes:
                 if loads := [e for e in far if e.detail.offset.stride(read) == 1]:
                     return read, written, loads

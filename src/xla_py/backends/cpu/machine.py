@@ -1,0 +1,168 @@
+"""What the compiler knows of a CPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xla_py.backends.cpu.target import Target
+from xla_py.errors import ArgumentError
+from xla_py.machine import Machine
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cpu(Machine):
+    target: Target
+
+    chains: int = 8
+    """Independent additions that keep two pipelines of latency four busy."""
+
+    # The prefetchers
+
+    followed_rows: int = 32
+    """They follow so many rows of a matrix at once."""
+    far_row_bytes: int = 1024
+    """Rows this far apart are each a stream of their own."""
+    wide_row_bytes: int = 512
+    """Rows this long are summed in strips, one strip through many rows before the next."""
+
+    # Prices, in simple vector instructions
+
+    index_division: float = 6
+    loop_entry: float = 2
+    packing: float = 3
+    """Copying a vector into a panel."""
+    lane_sum: float = 4
+    """Adding up a vector's lanes, when several vectors share the shuffles."""
+    narrow_tile_factors: tuple[float, ...] = (1.25, 1.05)
+    """For a register tile one vector wide, or two: it loads more scalars for each multiply-add."""
+    narrow_panel_factors: tuple[float, ...] = (1, 1.03, 1.1)
+    """For a whole panel's width, three quarters of it, and half."""
+    row_dot_factor: float = 1.15
+    """For a product with its lanes along the sum, whose tile loads two vectors at each step."""
+    conflict_factor: float = 1.3
+    """For a product that reads, unpacked, rows which evict one another from the first cache."""
+
+    # Products
+
+    panel_bytes: int = 256
+    """The width of a packed panel: four cache lines, and a register tile's width with AVX-512."""
+    packing_uses: int = 12
+    """From this many uses, an operand repays copying, whether into panels or into pairs."""
+    min_pair_depth: int = 8
+    """A shorter sum does not repay making pairs."""
+    max_tile_rows: int = 12
+    """Each row of a register tile needs a pointer, in a general register."""
+    prefetched_row_bytes: int = 1536
+    """Up to this over a vector's bytes, rows multiply a matrix as fast as it is prefetched."""
+    max_prefetched_rows: int = 64
+    """The same for a matrix that comes from memory, which is slower to pack too."""
+
+    # Schedules. Sizes of code are in kernel expressions.
+
+    max_shuffled_lanes: int = 16
+    """Longer shuffles, of bytes and halves, are slow to run, and LLVM is slow to compile them."""
+    max_lanes: int = 64
+    """A mask has one bit for each, in a 64-bit register."""
+    long_body: int = 12
+    """From here, a body waits for its own results unless several vectors are in flight."""
+    large_body: int = 24
+    """From here, a second copy of the body for the tail is not worth compiling."""
+    short_body: int = 8
+    """Up to here, a reduction's time goes to its totals rather than to its inputs."""
+    max_interleaved_code: int = 900
+    max_transposed_code: int = 16
+    """The body is copied once for each row of a tile."""
+    reduction_code: int = 96
+    """Roughly what unrolling may grow the body of a reduction to."""
+    many_steps: int = 4096
+    """A reduction with so many repays unrolling past that."""
+    short_sum: int = 32
+    """With so few terms the stores take the time, and they should follow memory."""
+
+    # The entry function
+
+    max_steps: int = 200
+    """In one function. LLVM takes more than linear time in a function's size."""
+    register_array_bytes: int = 256
+    """The largest array worth keeping in registers."""
+    inline_constant_bytes: int = 64
+    """Larger constants would only slow LLVM down, so the host holds them."""
+    move_block_bytes: int = 1 << 16
+    """A core takes about as long as a fork to copy this."""
+    piece_characters: tuple[int, int] = (4000, 20_000)
+    """Of the first piece of text that goes to LLVM, to get the threads started, and of the last.
+    Each piece costs as much as 2,000 more."""
+
+    @property
+    def prefetched_bytes(self) -> int:
+        """A matrix of this size does not stay in the second cache."""
+        return 2 * self.l2_bytes
+
+    @property
+    def streamed_rows(self) -> int:
+        """How many rows from memory to sum at once: a kernel has other streams too."""
+        return max(2, self.followed_rows // 2)
+
+    @property
+    def panel_depth(self) -> int:
+        """How many rows of a panel are summed at once: they must stay in the second cache."""
+        return max(8, min(4 * self.column_run, self.l2_bytes // 2 // self.panel_bytes))
+
+    @property
+    def evicting_bytes(self) -> int:
+        """A kernel that touches this much has pushed its first results out of every cache."""
+        return self.l3_bytes * 3 // 2
+
+    @property
+    def streamed_result_bytes(self) -> int:
+        """There, a result of this size is a good part of the traffic, and may skip the caches."""
+        return self.l3_bytes // 8
+
+
+def current_cpu() -> Cpu:
+    """This machine, or the lesser one of `XLA_PY_CPU_TARGET`."""
+    return _runnable(os.environ.get("XLA_PY_CPU_TARGET") or "native")
+
+
+@functools.cache
+def _runnable(name: str) -> Cpu:
+    try:
+        cpu = cpu_named(name)
+        cpu.target.check_runnable()
+    except ArgumentError as error:
+        raise ArgumentError(f"XLA_PY_CPU_TARGET: {error.message}", help=error.help) from None
+    return cpu
+
+
+def cpu_named(name: str, architecture: str | None = None) -> Cpu:
+    """`name` is "native" or an LLVM CPU name, which is given typical caches."""
+    target = Target.named(name, architecture)
+    if target.architecture != "x86_64":
+        cpu = Cpu(target=target, vector_bytes=16)
+    elif "avx512bw" in target.extensions:
+        # Intel's bf16 instruction is no faster than converting and multiplying in f32.
+        bf16 = target.cpu.startswith("znver") and "avx512bf16" in target.extensions
+        cpu = Cpu(target=target, has_cheap_masks=True, has_bf16_dot=bf16, has_int8_dot=True)
+    else:
+        vector_bytes = 32 if "avx2" in target.extensions else 16
+        cpu = Cpu(target=target, vector_bytes=vector_bytes, registers=16, has_int8_dot=True)
+    return _with_own_caches(cpu) if name == "native" else cpu
+
+
+def _with_own_caches(cpu: Cpu) -> Cpu:
+    """As Linux lists them for its first core, which is the same in every process."""
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        if size.with_name("type").read_text().strip() != "Instruction":
+            kibibytes = int(size.read_text().strip().removesuffix("K"))
+            sizes[int(size.with_name("level").read_text())] = kibibytes << 10
+    return replace(
+        cpu,
+        l1_bytes=sizes.get(1) or cpu.l1_bytes,
+        l2_bytes=sizes.get(2) or cpu.l2_bytes,
+        # A larger one is shared among dozens of cores, which other programs are using.
+        l3_bytes=min(sizes.get(3) or cpu.l3_bytes, cpu.l3_bytes),
+    )

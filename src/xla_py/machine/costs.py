@@ -1,0 +1,89 @@
+"""The cost model. A decision counts what each of its options does, and prices that here.
+
+Prices are in simple vector instructions. *Work* is a price times a number of elements.
+"""
+
+from __future__ import annotations
+
+from xla_py.hlo import ops
+from xla_py.hlo.index import Point
+from xla_py.hlo.indexing import VIEWS
+from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.iteration import Loops
+from xla_py.hlo.ops.elementwise import MathFunction
+from xla_py.machine.description import Machine
+
+LIKELY_TRIPS = 16
+"""What is assumed of a loop, when weighing work inside it against work before it."""
+
+_FREE = frozenset({ops.Copy, ops.Iota, ops.BitcastConvert, *VIEWS})
+
+_IN_MATH_FUNCTIONS: dict[type[Instruction], float] = {
+    ops.Remainder: 1.1,
+    ops.Power: 2.2,  # A logarithm and an exponential.
+    ops.Atan2: 2.2,
+}
+
+
+def price(machine: Machine, node: Instruction) -> float:
+    """Of one op, on operands that are in registers."""
+    op = type(node)
+    if op in _FREE:
+        return 0
+    if op is ops.Divide:
+        return machine.division
+    if op is ops.Sqrt:
+        return machine.square_root
+    if op is ops.Gather:
+        return machine.lookup
+    if op in _IN_MATH_FUNCTIONS or isinstance(node, MathFunction):
+        return round(machine.math_function * _IN_MATH_FUNCTIONS.get(op, 1))
+    return 1
+
+
+def access(machine: Machine, stride: int | None, lanes: int) -> float:
+    """Of one vector in the first cache, whose lanes lie so far apart; None if unevenly."""
+    if stride in (0, 1):
+        return 1 if stride else 0.5
+    if stride is not None and abs(stride) <= machine.max_shuffled_stride:
+        return 1 + abs(stride) * 0.75  # A load for each vector that it spans, and the shuffles.
+    return 2 + machine.gather_per_lane * lanes
+
+
+def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
+    """How often a nest computes a value that it reads at `point`, hoisting considered."""
+    used = frozenset().union(*(index.axes for index in point))
+    count, hoisted_over = 1.0, 1
+    for axis in loops.axes:
+        hoisted_over *= axis.extent
+        if axis in used:
+            count, hoisted_over = count * hoisted_over, 1
+    count *= max(1, hoisted_over / machine.max_hoisted_trips)
+    innermost = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
+    is_gathered = any(innermost in atom.axes for index in point for atom in index.opaques())
+    is_scalar = used and hoisted_over >= machine.scalar_penalty
+    is_serial = isinstance(loops.leader, ops.Scatter) and not loops.leader.update_window_dims
+    return count * machine.scalar_penalty if is_scalar or is_gathered or is_serial else count
+
+
+def computing_ns(machine: Machine, work: float) -> float:
+    """On one core."""
+    return work / (machine.lanes * machine.instructions_per_ns)
+
+
+def instructions_ns(machine: Machine, instructions: float) -> float:
+    return instructions / machine.instructions_per_ns
+
+
+def moving_ns(machine: Machine, nbytes: float) -> float:
+    """For one core to read or write so much, from wherever that much fits."""
+    is_cached = nbytes < machine.uncached_bytes
+    return nbytes / (machine.cache_bytes_per_ns if is_cached else machine.memory_bytes_per_ns)
+
+
+def shared_ns(machine: Machine, nanoseconds: float, blocks: int, cores: int) -> float:
+    """For work that takes one core so long, when it is cut into blocks for several."""
+    if blocks == 1:
+        return nanoseconds
+    turns = -(-blocks // cores)
+    return machine.fork_ns * (cores > 1) + turns * (nanoseconds / blocks + machine.block_ns)

@@ -1,0 +1,139 @@
+"""The numbers behind every decision that depends on hardware. A backend's subclass adds its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """The defaults are a Zen 5's. Other sizes and prices change speed, and the order of sums."""
+
+    # Arithmetic
+
+    vector_bytes: int = 64
+    registers: int = 32
+    """Vector registers."""
+    has_cheap_masks: bool = False
+    has_bf16_dot: bool = False
+    """One instruction multiplies two pairs of bf16 and adds them to an f32."""
+    has_int8_dot: bool = False
+    """The same for integers of up to 16 bits, and an s32."""
+    instructions_per_ns: float = 3.5
+    """Simple vector instructions, on one core, in loops that also wait for their loads."""
+
+    # Cores
+
+    cores: int = 8
+    """Work is cut up for so many. Never the number of threads, which must change no result."""
+    launch_ns: float = 18
+    """Starting one more loop nest, and waiting for its stores."""
+    fork_ns: float = 2000
+    """Waking other cores, and moving the data to them."""
+    block_ns: float = 100
+    """Handing one more block to a core that is awake."""
+
+    # Memory
+
+    l1_bytes: int = 48 << 10
+    l2_bytes: int = 1 << 20
+    l3_bytes: int = 32 << 20
+    cache_bytes_per_ns: float = 40
+    memory_bytes_per_ns: float = 20
+    """Both for one core."""
+
+    # Prices, in simple vector instructions
+
+    load: float = 1.25
+    store: float = 2.5
+    """Both through the caches, with the address."""
+    division: float = 4
+    square_root: float = 5
+    math_function: float = 18
+    lookup: float = 3
+    """Clamping an index that comes from data, and forming its address."""
+    gather_per_lane: float = 2.5
+    transposition: float = 8
+    """Loading a vector, turning it among its neighbours and storing it."""
+    scalar_penalty: float = 8
+    """How much dearer an element is when it does not share a vector with its neighbours."""
+    max_hoisted_trips: float = float("inf")
+    """A value that an inner loop does not change is computed once for up to so many trips."""
+    max_shuffled_stride: int = 8
+    """Up to this stride, a wide load and a shuffle beat a gather."""
+
+    # Fusion. These bound the work of the passes, and the size of the functions that LLVM sees.
+
+    max_nest_size: int = 500
+    max_nest_outputs: int = 12
+    max_nest_lookups: int = 24
+    max_inlined_points: int = 16
+    """The most indices at which one nest computes one value."""
+    max_index_depth: int = 4
+    """Of divisions within divisions."""
+    max_repeated_code: int = 80
+    max_kernel_fusions: int = 24
+    max_kernel_arrays: int = 256
+    """LLVM allocates registers in time quadratic in the pointers that a kernel holds."""
+    small_array: int = 512
+    """Arrays of up to so many elements share a loop even if they have nothing else in common."""
+    cheap_copy: int = 64
+    """Up to so many elements, copying an array costs less than the kernel that would avoid it."""
+    costly_copy_bytes: int = 8192
+    """To avoid copying this much on each trip, a loop's code may be doubled."""
+    min_split_convolution: int = 1 << 20
+    """With fewer multiplications, compiling more kernels costs more than skipping holes saves."""
+    max_split_dilation: int = 4
+    """A convolution is split into a kernel for each phase of its holes."""
+
+    # What a block should hold, in iterations; see `passes/fusion/blocking.py`.
+
+    tile_rows: int = 16
+    """Rows that are taken together: by a register tile, a transposition, or short row sums."""
+    min_run: int = 64
+    """Consecutive elements that fill an unrolled vector loop."""
+    long_run: int = 1024
+    """A page of f32, after which the prefetchers start again anyway."""
+
+    # Loops, in kernel expressions
+
+    tiny_extent: int = 4
+    """A loop this short is better unrolled than run."""
+    max_unrolled_code: int = 2000
+    spare_peeled_code: int = 48
+    """Peeling may always add this much."""
+    min_peeling_gain: int = 1024
+    few_conditions: int = 6
+    """With more, a nest is a long concatenation, which is always halved."""
+
+    # Sums
+
+    column_run: int = 256
+    """A running total takes about so many terms, and at most twice as many, or it would drift."""
+    row_run: int = 8192
+    """The same for a row, which is summed across some tens of lanes."""
+    f64_run: int = 1 << 14
+    """For a scatter in f64, where more precision is dear. It is still good to 12 digits."""
+    routing_ns: float = 3
+    """Finding out whether one update of a scatter goes to a crowded row."""
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits."""
+        return self.vector_bytes // 4
+
+    @property
+    def uncached_bytes(self) -> int:
+        """An array this large comes from memory each time, since other data needs cache too."""
+        return self.l3_bytes * 3 // 4
+
+    @property
+    def slab_bytes(self) -> int:
+        """The most that a block of an array between two fusions should take: half of the second
+        cache or, where that is small, an eighth of a core's share of the third."""
+        return max(self.l2_bytes // 2, self.l3_bytes // self.cores // 8)
+
+    @property
+    def block_bytes(self) -> int:
+        """What a fusion should touch in a block, for the next to find it in the first cache."""
+        return self.l1_bytes // 2
