@@ -21,6 +21,7 @@ _SMALLER = [
     {"tile_rows": (1, 2), "min_run": (1, 4), "long_run": (8,)},
     {"row_run": (16, 32), "column_run": (2, 4, 8), "f64_run": (2,), "routing_ns": (0, 3)},
     {"packing_uses": (1,), "min_pair_depth": (1,)},
+    {"panel_bytes": (32, 64), "registers": (8, 16)},
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},
     {"long_body": (1,), "large_body": (1,)},
     {"min_peeling_gain": (0,)},

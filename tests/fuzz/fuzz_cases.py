@@ -82,7 +82,8 @@ class Case(cases.Case):
             saved[f"arr_{p.number}"].view(p.element_type.dtype).reshape(p.dims)
             for p in module.entry.parameters
         ]
-        return Case(module, arguments, tuple(saved["donate"].tolist()), frozenset(saved["loose"]))
+        donate, loose = tuple(saved["donate"].tolist()), frozenset(saved["loose"])
+        return Case(module, arguments, donate, loose_zeros=loose)
 
     def __str__(self):
         notes = [f"donate={self.donate}"] if self.donate else []
@@ -116,7 +117,7 @@ def _finish(scope):
     for number, node in enumerate(entry):
         node.name = f"{'inexact' if node.name == 'inexact' else 'v'}{number}"
     loose = frozenset(value.node.name for value in outputs if value.loose_zero)
-    case = Case(Module("fuzz", entry), [array for _, array in scope.inputs], (), loose)
+    case = Case(Module("fuzz", entry), [array for _, array in scope.inputs], loose_zeros=loose)
     if scope.chance(0.35):
         _donate(scope, case)
     verify(case.module)

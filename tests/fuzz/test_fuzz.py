@@ -56,16 +56,24 @@ def test_a_saved_case_loads_back(seed, tmp_path):
     assert [x.shape for x in loaded.outputs] == [x.shape for x in case.outputs]
 
 
-def test_the_tiny_machines_reach_the_paths_of_large_arrays():
-    wanted = {"operand packed", "terms split", "block by block", "past the caches", "prefetch("}
-    wanted |= {"turned in registers", "@steps.", "crowded rows apart"}
-    for seed in range(300):
-        case = build(
-            recipe_of("awkward", ["dot", "transpose", "reduce", "scatter", "normalize"], seed)
-        )
-        lowered = cpu.lower(case.module, shrunk(AVX512, random.Random(seed)))
-        taken = re.sub(r", rather than .*", "", lowered.decisions())
-        wanted -= {s for s in wanted if s in taken + lowered.kernels() + lowered.llvm()}
-        if not wanted:
-            break
-    assert not wanted
+@pytest.mark.parametrize(
+    ("step", "sign"),
+    [
+        ("dot", "operand packed"),
+        ("dot", "prefetch("),
+        ("reduce", "terms split"),
+        ("normalize", "block by block"),
+        ("binary", "past the caches"),
+        ("transpose", "turned in registers"),
+        ("scatter", "crowded rows apart"),
+        ("loop", "@steps."),
+    ],
+)
+def test_tiny_machines_reach_the_paths_of_large_arrays(step, sign):
+    def taken(seed):
+        module = build(recipe_of("awkward", [step], seed)).module
+        lowered = cpu.lower(module, shrunk(AVX512, random.Random(seed)))
+        decisions = re.sub(r", rather than .*", "", lowered.decisions())
+        return decisions + lowered.kernels() + lowered.llvm()
+
+    assert any(sign in taken(seed) for seed in range(1000))
