@@ -27,7 +27,7 @@ _SMALLER = [
     {"min_peeling_gain": (0,)},
     {"small_array": (0, 8), "cheap_copy": (0, 64)},
     {"max_nest_size": (6, 500), "max_inlined_points": (2, 16), "max_kernel_arrays": (4, 256)},
-    {"costly_copy_bytes": (1,)},
+    {"costly_move_bytes": (1,)},
     {"min_split_convolution": (1,)},
 ]
 

@@ -6,7 +6,7 @@ import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import ops
 from xla_py.hlo.builder.tracing import trace
-from xla_py.passes.planning.plan import Conditional, Copy, Launch, While
+from xla_py.passes.planning.plan import Conditional, Launch, Move, While
 from xla_py.testing import assert_near
 
 
@@ -47,7 +47,7 @@ def kernels(lowered):
 
 
 def bytes_copied(steps):
-    copies = (step for step in steps if isinstance(step, Copy))
+    copies = (step for step in steps if isinstance(step, Move))
     return sum(copy.source.nbytes for copy in copies if copy.source.place != copy.target.place)
 
 

@@ -6,7 +6,7 @@ import sim_programs as programs
 from sim_checks import check, launches, lowered, module_of, small_integers
 
 import xla_py
-from xla_py.backends.cuda.artifact import Copy
+from xla_py.backends.cuda.artifact import Memcpy
 
 
 def distinct(module):
@@ -148,7 +148,7 @@ def test_an_update_of_a_donated_array_is_in_place():
         i = s32[] parameter(2)
         ROOT y = T[4096] dynamic-update-slice(x, u, i)""")
     steps = lowered(module, donate=(0,)).steps
-    assert [step.grid for step in steps if not isinstance(step, Copy)] == [1] == [len(steps)]
+    assert [step.grid for step in steps if not isinstance(step, Memcpy)] == [1] == [len(steps)]
     x = np.zeros(4096, np.float32)
     y = xla_py.compile(module, "cuda-sim", donate=(0,))(x, np.ones(8, np.float32), np.int32(5000))
     assert np.shares_memory(x, y) and y[-8:].all() and y.sum() == 8

@@ -8,7 +8,7 @@ from xla_py.backends import cuda
 from xla_py.passes import dumping
 
 TEXT = "HloModule wave ENTRY e { x = f32[4] parameter(0) y = sine(x) }"
-STAGES = {"00.input.hlo", "timings.txt", "plan.txt", "kernels.txt", "module.ll"}
+STAGES = {"00.input.hlo", "timings.txt", "plan.txt", "decisions.txt", "kernels.txt", "module.ll"}
 
 
 @pytest.fixture

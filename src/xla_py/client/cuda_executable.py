@@ -147,7 +147,7 @@ class _LoadedProgram:
             case plan.Launch(name, grid, block, _, buffers):
                 kernel = self._module.kernel(name, grid, block, len(buffers))
                 return _cuda.operation_step(kernel, self._slots(*buffers), _NO_LABEL)
-            case plan.Copy(source, target):
+            case plan.Memcpy(source, target):
                 copy = _cuda.copy(source.nbytes)
                 return _cuda.operation_step(copy, self._slots(source, target), _NO_LABEL)
             case plan.Call(node, buffers):

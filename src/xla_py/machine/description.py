@@ -79,7 +79,7 @@ class Machine:
     """Arrays of up to so many elements share a loop even if they have nothing else in common."""
     cheap_copy: int = 64
     """Up to so many elements, copying an array costs less than the kernel that would avoid it."""
-    costly_copy_bytes: int = 8192
+    costly_move_bytes: int = 8192
     """To avoid copying this much on each trip, a loop's code may be doubled."""
     min_split_convolution: int = 1 << 20
     """With fewer multiplications, compiling more kernels costs more than skipping holes saves."""

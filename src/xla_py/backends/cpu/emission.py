@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
-from xla_py.backends.cpu.kernels import Function
+from xla_py.backends.cpu.kernels import KernelFunction
 from xla_py.backends.cpu.llvm_internals import emit_object, run_passes
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.target import Target
@@ -28,9 +28,9 @@ _idle_generators: dict[Target, deque[llvm.TargetMachine]] = defaultdict(deque)
 
 def module_text(
     target: Target,
-    functions: Sequence[Function],
+    functions: Sequence[KernelFunction],
     entry: str = "",
-    elsewhere: Sequence[Function] = (),
+    elsewhere: Sequence[KernelFunction] = (),
 ) -> str:
     """With an entry, the functions are private to it."""
     linkage = "internal " if entry else ""
@@ -56,10 +56,10 @@ class Emitter:
         self._threads = get_num_threads()
         self._free_threads = threading.Semaphore(self._threads)
         self._objects: list[Future[bytes]] = []
-        self._waiting: list[Function] = []
-        self._started: dict[str, Function] = {}
+        self._waiting: list[KernelFunction] = []
+        self._started: dict[str, KernelFunction] = {}
 
-    def add(self, function: Function) -> None:
+    def add(self, function: KernelFunction) -> None:
         if function.is_inlined:
             return
         self._waiting.append(function)
@@ -69,7 +69,7 @@ class Emitter:
             self._waiting = []
             self._piece_characters = min(self._piece_characters * 5 // 4, self._most_characters)
 
-    def finish(self, functions: Sequence[Function], entry: str) -> tuple[bytes, ...]:
+    def finish(self, functions: Sequence[KernelFunction], entry: str) -> tuple[bytes, ...]:
         """The objects of the entry and of all its functions, whether they were added or not."""
         rest = [function for function in functions if function.name not in self._started]
         text = module_text(self._target, rest, entry, list(self._started.values()))

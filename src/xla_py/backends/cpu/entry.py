@@ -28,14 +28,14 @@ from xla_py.passes.planning.arena import ALIGNMENT, Request, pack
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
-    Copy,
     Launch,
+    LiveArray,
+    Move,
     Plan,
     Space,
     Step,
-    Value,
     While,
-    without_void_copies,
+    without_void_moves,
 )
 
 # Offsets in XlaPyContext, and a status, from xla_py/context.h.
@@ -135,7 +135,7 @@ class EntryWriter:
     def __str__(self) -> str:
         return "\n".join(self._functions)
 
-    def _address(self, value: Value, body: _Body) -> str:
+    def _address(self, value: LiveArray, body: _Body) -> str:
         assert value.place is not None
         space, number = value.place
         if variable := self._slots.get(slot_of(value, self._machine)):
@@ -176,7 +176,7 @@ class EntryWriter:
         body.lines.append(f"call void @record(ptr {log}, i64 {worker}, i64 {probe}, i64 {start})")
 
     def _steps(self, steps: Sequence[Step], body: _Body) -> None:
-        steps, most = without_void_copies(steps), self._machine.max_steps
+        steps, most = without_void_moves(steps), self._machine.max_steps
         if len(steps) > most:
             length = max(most, -(-len(steps) // most))
             for start in range(0, len(steps), length):
@@ -196,8 +196,8 @@ class EntryWriter:
                 case Call():
                     with self._timed(step.custom_call, body):
                         self._call(step, body)
-                case Copy():
-                    self._copy(step, body)
+                case Move():
+                    self._move(step, body)
                 case While():
                     self._while(step, body)
                 case Conditional():
@@ -247,7 +247,7 @@ class EntryWriter:
             body.lines.append(f"br label %{done}")
         body.lines.append(f"{done}:")
 
-    def _copy(self, step: Copy, body: _Body) -> None:
+    def _move(self, step: Move, body: _Body) -> None:
         nbytes, block_bytes = step.source.nbytes, self._machine.move_block_bytes
 
         def copy(body: _Body, start: int | str, size: int | str) -> None:

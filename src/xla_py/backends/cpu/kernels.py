@@ -57,7 +57,7 @@ def write_code(spec: Spec, machine: Cpu) -> Code:
     return Code(kernel, write_kernel(kernel, globals), globals.lines())
 
 
-class Function(NamedTuple):
+class KernelFunction(NamedTuple):
     name: str
     code: Code
     is_inlined: bool
@@ -66,8 +66,8 @@ class Function(NamedTuple):
 class Callee(NamedTuple):
     """What a launch calls for one of its fusions."""
 
-    plain: Function
-    streaming: Function | None
+    plain: KernelFunction
+    streaming: KernelFunction | None
     """It takes the place of `plain` when the outputs that `streamed` numbers are aligned."""
     streamed: tuple[int, ...]
 
@@ -83,24 +83,24 @@ class Callee(NamedTuple):
 
 
 class Kernels(NamedTuple):
-    functions: list[Function]
+    functions: list[KernelFunction]
     callees: dict[ops.Fusion, Callee]
 
 
 def generate_kernels(
-    plan: Plan, machine: Cpu, on_function: Callable[[Function], None] | None = None
+    plan: Plan, machine: Cpu, on_function: Callable[[KernelFunction], None] | None = None
 ) -> Kernels:
     """Fusions that come out the same share a function. `on_function` gets each once it is ready."""
     codes: dict[Spec, Code] = {}
-    functions: dict[tuple[str, bool], Function] = {}
+    functions: dict[tuple[str, bool], KernelFunction] = {}
 
-    def function(spec: Spec, is_inlined: bool) -> Function:
+    def function(spec: Spec, is_inlined: bool) -> KernelFunction:
         if spec not in codes:
             codes[spec] = write_code(spec, machine)
         key = codes[spec].text, is_inlined
         if key not in functions:
             name = f"{spec.fused.name}.{len(functions)}"
-            functions[key] = Function(name, codes[spec], is_inlined)
+            functions[key] = KernelFunction(name, codes[spec], is_inlined)
             if on_function:
                 on_function(functions[key])
         return functions[key]

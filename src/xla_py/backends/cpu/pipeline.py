@@ -12,7 +12,7 @@ from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.lowering.concatenates import split_concatenates
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.updates import densify_updates
-from xla_py.passes.planning import schedule
+from xla_py.passes.planning import order_steps
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
 PIPELINE: list[Pass] = [
@@ -35,5 +35,5 @@ PIPELINE: list[Pass] = [
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.
     fuse,
     fuse_rows,
-    schedule,
+    order_steps,
 ]

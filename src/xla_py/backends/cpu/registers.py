@@ -8,20 +8,20 @@ from xla_py.backends.cpu.machine import Cpu
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
-    Copy,
     Launch,
+    LiveArray,
+    Move,
     Space,
     Step,
-    Value,
     While,
-    without_void_copies,
+    without_void_moves,
 )
 
 Slot = tuple[int, int]
 """An offset in the arena and a size."""
 
 
-def slot_of(value: Value, machine: Cpu) -> Slot | None:
+def slot_of(value: LiveArray, machine: Cpu) -> Slot | None:
     assert value.place is not None
     is_small = 0 < value.nbytes <= machine.register_array_bytes
     is_ours = value.place.space is Space.ARENA
@@ -42,10 +42,10 @@ def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:
     shared: set[Slot | None] = {None}
 
     def visit(steps: Sequence[Step], is_repeated: bool, in_entry: bool) -> None:
-        steps = without_void_copies(steps)
+        steps = without_void_moves(steps)
         in_entry = in_entry and len(steps) <= machine.max_steps
         for step in steps:
-            values: Sequence[Value] = ()
+            values: Sequence[LiveArray] = ()
             match step:
                 case Launch():
                     values = (*step.operands, *step.results)
@@ -53,7 +53,7 @@ def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:
                         wanted.update(slot_of(value, machine) for value in values)
                 case Call():
                     values = step.buffers
-                case Copy():
+                case Move():
                     values = step
                 case While():
                     values = [step.predicate]

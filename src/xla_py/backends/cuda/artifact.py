@@ -38,7 +38,7 @@ class Launch(NamedTuple):
     buffers: tuple[Slice, ...]
 
 
-class Copy(NamedTuple):
+class Memcpy(NamedTuple):
     """From device to device. The two never overlap, and are never empty."""
 
     source: Slice
@@ -68,7 +68,7 @@ class Conditional(NamedTuple):
     branches: tuple[tuple[Step, ...], ...]
 
 
-Step = Launch | Copy | Call | While | Conditional
+Step = Launch | Memcpy | Call | While | Conditional
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from xla_py.backends.cuda.artifact import (
     Artifact,
     Call,
     Conditional,
-    Copy,
     Launch,
+    Memcpy,
     Slice,
     Step,
     While,
@@ -90,9 +90,9 @@ class Lowered(Planned):
                         yield launch
                 case plan.Call(custom_call, buffers):
                     yield Call(custom_call, tuple(map(_slice, buffers)))
-                case plan.Copy(source, target):
+                case plan.Move(source, target):
                     if source.nbytes and self.plan.memory_of(source) != self.plan.memory_of(target):
-                        yield Copy(_slice(source), _slice(target))
+                        yield Memcpy(_slice(source), _slice(target))
                 case plan.While(condition, predicate, body):
                     test, trip = tuple(self._steps(condition)), tuple(self._steps(body))
                     yield While(test, _slice(predicate), trip)
@@ -106,7 +106,7 @@ class Lowered(Planned):
         return Launch(name, kernel.grid, kernel.thread.extent, kernel.shared_bytes, buffers)
 
 
-def _slice(value: plan.Value) -> Slice:
+def _slice(value: plan.LiveArray) -> Slice:
     assert value.place is not None
     return Slice(value.place, value.nbytes)
 

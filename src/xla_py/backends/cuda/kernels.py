@@ -28,7 +28,7 @@ _MAX_PARAMETERS = 4095
 """PTX 8.1 gives a kernel 32,764 bytes of them."""
 
 
-class Function(NamedTuple):
+class KernelFunction(NamedTuple):
     name: str
     kernel: Kernel
     text: str
@@ -36,13 +36,13 @@ class Function(NamedTuple):
     """The declarations and tables that the text needs."""
 
 
-def generate_kernels(plan: Plan, machine: Gpu) -> dict[int, Function]:
+def generate_kernels(plan: Plan, machine: Gpu) -> dict[int, KernelFunction]:
     """The function of each launch, by its `id`. Those that come out the same share one.
 
     Each is a pure function of its kernel, of which operands it may overwrite, and of the machine.
     """
-    by_structure: dict[object, Function] = {}
-    by_text: dict[str, Function] = {}
+    by_structure: dict[object, KernelFunction] = {}
+    by_text: dict[str, KernelFunction] = {}
     functions = {}
     for launch, _ in launches_in(plan.steps):
         node, written = launch.kernel, set(map(plan.memory_of, launch.results))
@@ -52,7 +52,7 @@ def generate_kernels(plan: Plan, machine: Gpu) -> dict[int, Function]:
             kernel, globals = _build(node, is_constant, machine), Globals(machine)
             text = write_kernel(kernel, globals)
             name = f"k{len(by_text)}_{re.sub('[^A-Za-z0-9]', '_', node.name)}"
-            function = Function(name, kernel, text.replace(NAME, name), globals.lines())
+            function = KernelFunction(name, kernel, text.replace(NAME, name), globals.lines())
             by_structure[key] = by_text.setdefault(text, function)
         functions[id(launch)] = by_structure[key]
     return functions

@@ -9,7 +9,7 @@ from xla_py.hlo.index import Atom, Axis, Division, Index, Opaque
 from xla_py.kernel.expr import Type
 from xla_py.kernel.llvm.function import (
     Function,
-    Value,
+    Register,
     literal,
     literal_vector,
     mangled,
@@ -19,7 +19,7 @@ from xla_py.kernel.memory import Access
 
 CACHE_LINE = 64
 
-_ZERO = Value("zeroinitializer", Type.BOOL)
+_ZERO = Register("zeroinitializer", Type.BOOL)
 
 
 def _narrowest(index: Index) -> Type:
@@ -33,11 +33,11 @@ class Addressing:
         self.function = function
         self.lane = lane
 
-    def index(self, index: Index, type: Type = Type.I64) -> Value:
+    def index(self, index: Index, type: Type = Type.I64) -> Register:
         """The value, wrapped to `type`; a vector if it depends on the lane."""
         f = self.function
-        uniform: list[Value] = []
-        varying: list[Value] = []
+        uniform: list[Register] = []
+        varying: list[Register] = []
         for atom, factor in index.terms.items():
             if atom is self.lane:
                 varying.append(literal_vector(type, [factor * i for i in range(atom.high + 1)]))
@@ -56,13 +56,13 @@ class Addressing:
             varying.append(literal(type, index.constant))
         return self._sum(sorted(varying, key=lambda value: value.level))
 
-    def _sum(self, values: Sequence[Value]) -> Value:
+    def _sum(self, values: Sequence[Register]) -> Register:
         total = values[0]
         for value in values[1:]:
             total = self.function.binary("add", total, value)
         return total
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom) -> Register:
         f = self.function
         if not isinstance(atom, Division):
             return f.known[atom.source if isinstance(atom, Opaque) else atom]
@@ -80,7 +80,7 @@ class Addressing:
         is_narrow = self.lane in atom.axes and atom.divisor < 2**30
         return _narrowest(dividend) if is_narrow else Type.I64
 
-    def holds(self, guards: Sequence[Index]) -> Value:
+    def holds(self, guards: Sequence[Index]) -> Register:
         """Whether all the guards, of which there is at least one, are at least 0."""
         result = None
         for guard in guards:
@@ -97,15 +97,15 @@ class Addressing:
         assert result is not None
         return result
 
-    def pointer(self, base: str, type: Type, offset: Value) -> Value:
+    def pointer(self, base: str, type: Type, offset: Register) -> Register:
         text = f"getelementptr {type.llvm}, ptr {base}, {offset.typed}"
         return self.function.pure(text, type, offset.lanes, [offset])
 
-    def _first_pointer(self, access: Access, shift: int = 0) -> Value:
+    def _first_pointer(self, access: Access, shift: int = 0) -> Register:
         """The address of lane 0's element, moved by `shift` elements."""
         terms = {atom: f for atom, f in access.offset.terms.items() if atom is not self.lane}
         type = access.buffer.type
-        pointer = Value(f"%{access.buffer.name}", type)
+        pointer = Register(f"%{access.buffer.name}", type)
         if terms:
             pointer = self.pointer(pointer.text, type, self.index(Index(terms)))
         if constant := access.offset.constant + shift:
@@ -113,17 +113,17 @@ class Addressing:
             pointer = self.function.pure(text, type, 1, [pointer])
         return pointer
 
-    def _lane_pointers(self, access: Access) -> Value:
+    def _lane_pointers(self, access: Access) -> Register:
         offsets = self.index(access.offset, _narrowest(access.offset))
         offsets = self.function.widen(offsets, self.lane.extent)
         return self.pointer(f"%{access.buffer.name}", access.buffer.type, offsets)
 
-    def _mask(self, access: Access) -> Value | None:
+    def _mask(self, access: Access) -> Register | None:
         if not access.guards:
             return None
         return self.function.widen(self.holds(access.guards), self.lane.extent)
 
-    def _spread_mask(self, access: Access, owners: Sequence[int | None]) -> Value | None:
+    def _spread_mask(self, access: Access, owners: Sequence[int | None]) -> Register | None:
         """The mask of a run of elements, each wanted by the lane that owns it, or by none."""
         f, lanes = self.function, self.lane.extent
         fixed = [guard for guard in access.guards if guard.terms.keys() == {self.lane}]
@@ -141,7 +141,7 @@ class Addressing:
 
     # Loads
 
-    def load(self, access: Access) -> Value:
+    def load(self, access: Access) -> Register:
         stride, lanes = access.offset.stride(self.lane), self.lane.extent
         if stride == 0:
             return self._load_uniform(access)
@@ -152,7 +152,7 @@ class Addressing:
             return self._load_vector(access, 0, range(lanes))
         return self._load_strided(access, stride)
 
-    def _load_uniform(self, access: Access) -> Value:
+    def _load_uniform(self, access: Access) -> Register:
         f, type = self.function, access.buffer.type
         pointer = self._first_pointer(access)
         # A tail's mask does not matter here: at least one of its lanes is on.
@@ -163,7 +163,7 @@ class Addressing:
         text = f"load {type.llvm}, ptr {pointer.text}, align {type.bits // 8}"
         return self._read(text, type, 1, [pointer], access.buffer.is_output)
 
-    def _load_strided(self, access: Access, stride: int) -> Value:
+    def _load_strided(self, access: Access, stride: int) -> Register:
         """Loads whole vectors and picks from them: LLVM 22 over-reads one of odd length."""
         lanes, step, offset = self.lane.extent, abs(stride), access.offset
         # Start at a multiple of the stride, so that neighbouring accesses share the loads.
@@ -179,7 +179,7 @@ class Addressing:
         ]
         return self.function.pick(parts, picks)
 
-    def _load_vector(self, access: Access, shift: int, owners: Sequence[int | None]) -> Value:
+    def _load_vector(self, access: Access, shift: int, owners: Sequence[int | None]) -> Register:
         type, lanes = access.buffer.type, self.lane.extent
         pointer, mask = self._first_pointer(access, shift), self._spread_mask(access, owners)
         vector, align = type_text(type, lanes), type.bits // 8
@@ -191,7 +191,9 @@ class Addressing:
         operands = [pointer, mask] if mask else [pointer]
         return self._read(text, type, lanes, operands, access.buffer.is_output)
 
-    def gather(self, pointers: Value, mask: Value | None, is_mutable: bool = False) -> Value:
+    def gather(
+        self, pointers: Register, mask: Register | None, is_mutable: bool = False
+    ) -> Register:
         type, lanes = pointers.type, pointers.lanes
         vector = type_text(type, lanes)
         mask = mask or self.function.widen(literal(Type.BOOL, 1), lanes)
@@ -205,8 +207,8 @@ class Addressing:
         return self._read(text, type, lanes, (pointers, mask), is_mutable)
 
     def _read(
-        self, text: str, type: Type, lanes: int, operands: Sequence[Value], is_mutable: bool
-    ) -> Value:
+        self, text: str, type: Type, lanes: int, operands: Sequence[Register], is_mutable: bool
+    ) -> Register:
         if is_mutable:
             return self.function.here(text, type, lanes)
         return self.function.pure(text, type, lanes, operands)
@@ -219,7 +221,7 @@ class Addressing:
 
     # Stores
 
-    def store(self, access: Access, values: Sequence[Value]) -> str:
+    def store(self, access: Access, values: Sequence[Register]) -> str:
         """The text of a store, for the caller to place. A scalar store must have no guard."""
         f, type, lanes = self.function, access.buffer.type, self.lane.extent
         stride = access.offset.stride(self.lane)
@@ -254,6 +256,8 @@ class Addressing:
             return f"align {min(lanes * size, CACHE_LINE)}, !nontemporal !{{i32 1}}"
         return f"align {size}"
 
-    def _masked_store(self, name: str, value: Value, target: tuple[str, str], mask: Value) -> str:
+    def _masked_store(
+        self, name: str, value: Register, target: tuple[str, str], mask: Register
+    ) -> str:
         arguments = [(value.llvm_type, value.text), target, (mask.llvm_type, mask.text)]
         return self.function.call(f"masked.{name}", "void", arguments)

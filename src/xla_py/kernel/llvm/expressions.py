@@ -5,7 +5,7 @@ from __future__ import annotations
 from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import INSTRUCTIONS, Expr, Type
 from xla_py.kernel.llvm.addressing import Addressing
-from xla_py.kernel.llvm.function import Function, Value, literal, mangled, type_text
+from xla_py.kernel.llvm.function import Function, Register, literal, mangled, type_text
 from xla_py.kernel.llvm.x86 import dot2
 from xla_py.kernel.memory import STATE
 
@@ -16,7 +16,7 @@ class Expressions:
         self.lane = lane
         self.addressing = Addressing(function, lane)
 
-    def value(self, root: Expr) -> Value:
+    def value(self, root: Expr) -> Register:
         known = self.function.known
         stack = [root]
         while stack:
@@ -31,7 +31,7 @@ class Expressions:
                 self.function.remember(expr, self._write(expr, [known[arg] for arg in eager]))
         return known[root]
 
-    def _write(self, expr: Expr, args: list[Value]) -> Value:
+    def _write(self, expr: Expr, args: list[Register]) -> Register:
         f, op = self.function, expr.op
         if op in INSTRUCTIONS:
             if len(args) == 2:
@@ -66,7 +66,7 @@ class Expressions:
                 return self._rarely(expr, *args)
         return self._intrinsic(op, args)
 
-    def _intrinsic(self, name: str, args: list[Value]) -> Value:
+    def _intrinsic(self, name: str, args: list[Register]) -> Register:
         f, lanes = self.function, max(arg.lanes for arg in args)
         args = [f.widen(arg, lanes) for arg in args]
         type, result = args[0].type, args[0].llvm_type
@@ -77,7 +77,7 @@ class Expressions:
             f.call(f"{name}.{mangled(type, lanes)}", result, arguments), type, lanes, args
         )
 
-    def _min_of_halves(self, words: list[Value]) -> Value:
+    def _min_of_halves(self, words: list[Register]) -> Register:
         """Each word holds two s16."""
         f, lanes = self.function, max(word.lanes for word in words)
         words = [f.widen(word, lanes) for word in words]
@@ -86,14 +86,14 @@ class Expressions:
         least = self._intrinsic("smin", pairs)
         return f.pure(f"bitcast {least.typed} to {words[0].llvm_type}", Type.I32, lanes, [least])
 
-    def _table(self, expr: Expr, position: Value) -> Value:
+    def _table(self, expr: Expr, position: Register) -> Register:
         f, type = self.function, expr.type
         pointer = self.addressing.pointer(f.globals.table(type, expr.detail), type, position)
         if position.lanes > 1:
             return self.addressing.gather(pointer, None)
         return f.pure(f"load {type.llvm}, ptr {pointer.text}", type, 1, [pointer])
 
-    def _rarely(self, expr: Expr, condition: Value, usual: Value) -> Value:
+    def _rarely(self, expr: Expr, condition: Register, usual: Register) -> Register:
         f = self.function
         level = f.level
         if STATE not in expr.axes:

@@ -21,7 +21,7 @@ UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 """After a conditional branch: its first target is seldom taken."""
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
     text: str
     type: Type
     lanes: int = 1
@@ -47,18 +47,18 @@ def mangled(type: Type, lanes: int) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
-def literal(type: Type, number: float) -> Value:
+def literal(type: Type, number: float) -> Register:
     if not type.is_float:
-        return Value(str(int(number) & ((1 << type.bits) - 1)), type)
+        return Register(str(int(number) & ((1 << type.bits) - 1)), type)
     if type is not Type.F64:
         with np.errstate(over="ignore"):
             number = float(np.float32(number) if type is Type.F32 else np.float16(number))
-    return Value("0x" + struct.pack(">d", number).hex(), type)
+    return Register("0x" + struct.pack(">d", number).hex(), type)
 
 
-def literal_vector(type: Type, numbers: Sequence[int]) -> Value:
+def literal_vector(type: Type, numbers: Sequence[int]) -> Register:
     elements = ", ".join(literal(type, number).typed for number in numbers)
-    return Value(f"<{elements}>", type, len(numbers))
+    return Register(f"<{elements}>", type, len(numbers))
 
 
 class Globals:
@@ -96,7 +96,7 @@ class Function:
     def __init__(self, globals: Globals) -> None:
         self.globals = globals
         self.scopes = [Scope("entry", 0)]
-        self.known: dict[Hashable, Value] = {}
+        self.known: dict[Hashable, Register] = {}
         """Values by what they were made from; they are forgotten when their scope closes."""
         self._numbers = itertools.count()
 
@@ -128,12 +128,12 @@ class Function:
         skipped, parent.label = parent.label, after
         return scope.label, skipped
 
-    def remember(self, key: Hashable, value: Value) -> Value:
+    def remember(self, key: Hashable, value: Register) -> Register:
         self.known[key] = value
         self.scopes[max(value.level, self.scopes[-1].floor)].keys.append(key)
         return value
 
-    def pure(self, text: str, type: Type, lanes: int, operands: Iterable[Value]) -> Value:
+    def pure(self, text: str, type: Type, lanes: int, operands: Iterable[Register]) -> Register:
         """The result of an instruction without effects."""
         if known := self.known.get(text):
             return known
@@ -142,14 +142,14 @@ class Function:
             if operand.level > level:
                 level = operand.level
         scope = self.scopes[level]
-        value = self.known[text] = Value(f"%v{next(self._numbers)}", type, lanes, level)
+        value = self.known[text] = Register(f"%v{next(self._numbers)}", type, lanes, level)
         scope.lines.append(f"{value.text} = {text}")
         scope.keys.append(text)
         return value
 
-    def here(self, text: str, type: Type, lanes: int) -> Value:
+    def here(self, text: str, type: Type, lanes: int) -> Register:
         """The result of an instruction that must stay where it is."""
-        value = Value(self.fresh(), type, lanes, self.level)
+        value = Register(self.fresh(), type, lanes, self.level)
         self.scopes[-1].lines.append(f"{value.text} = {text}")
         return value
 
@@ -160,12 +160,12 @@ class Function:
             self.globals.declarations[name] = f"declare {result} @llvm.{name}({types})"
         return f"call {result} @llvm.{name}({', '.join(map(' '.join, arguments))})"
 
-    def widen(self, value: Value, lanes: int) -> Value:
+    def widen(self, value: Register, lanes: int) -> Register:
         """A scalar in every lane; a vector as it is."""
         if value.lanes == lanes:
             return value
         if not value.text.startswith("%"):
-            return Value(f"splat ({value.typed})", value.type, lanes)
+            return Register(f"splat ({value.typed})", value.type, lanes)
         vector = type_text(value.type, lanes)
         first = self.pure(
             f"insertelement {vector} poison, {value.typed}, i64 0", value.type, lanes, [value]
@@ -173,32 +173,34 @@ class Function:
         text = f"shufflevector {first.typed}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.pure(text, value.type, lanes, [first])
 
-    def binary(self, op: str, left: Value, right: Value, result: Type | None = None) -> Value:
+    def binary(
+        self, op: str, left: Register, right: Register, result: Type | None = None
+    ) -> Register:
         lanes = max(left.lanes, right.lanes)
         if left.lanes != right.lanes:
             left, right = self.widen(left, lanes), self.widen(right, lanes)
         text = f"{op} {left.typed}, {right.text}"
         return self.pure(text, result or left.type, lanes, (left, right))
 
-    def cast(self, how: str, value: Value, type: Type) -> Value:
+    def cast(self, how: str, value: Register, type: Type) -> Register:
         if value.type is type:
             return value
         text = f"{how} {value.typed} to {type_text(type, value.lanes)}"
         return self.pure(text, type, value.lanes, [value])
 
-    def select(self, condition: Value, on_true: Value, on_false: Value) -> Value:
+    def select(self, condition: Register, on_true: Register, on_false: Register) -> Register:
         lanes = max(condition.lanes, on_true.lanes, on_false.lanes)
         operands = [self.widen(value, lanes) for value in (condition, on_true, on_false)]
         text = "select " + ", ".join(operand.typed for operand in operands)
         return self.pure(text, on_true.type, lanes, operands)
 
-    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, first: Register, second: Register, picks: Sequence[int]) -> Register:
         text = (
             f"shufflevector {first.typed}, {second.typed}, {literal_vector(Type.I32, picks).typed}"
         )
         return self.pure(text, first.type, len(picks), (first, second))
 
-    def pick(self, sources: Sequence[Value], picks: Sequence[int]) -> Value:
+    def pick(self, sources: Sequence[Register], picks: Sequence[int]) -> Register:
         """A shuffle of any number of vectors, laid end to end, into one of the same length."""
         lanes = len(picks)
         first, *others = sorted({pick // lanes for pick in picks})
@@ -209,7 +211,7 @@ class Function:
             result, places = self.shuffle(result, sources[source], places), list(range(lanes))
         return result if places == list(range(lanes)) else self.shuffle(result, result, places)
 
-    def constant_mask(self, is_on: Sequence[bool]) -> Value:
+    def constant_mask(self, is_on: Sequence[bool]) -> Register:
         """With AVX-512, LLVM 22 must not see that a mask is constant: it would turn a narrowing
         store of one lane into a store of the wide type, which overruns the buffer."""
         if not self.globals.machine.has_cheap_masks:
@@ -219,7 +221,7 @@ class Function:
         mask = self.pure(f"bitcast {hidden.typed} to <64 x i1>", Type.BOOL, 64, [hidden])
         return self.shuffle(mask, mask, range(lanes))
 
-    def first_lane(self, value: Value) -> Value:
+    def first_lane(self, value: Register) -> Register:
         if value.lanes == 1:
             return value
         return self.pure(f"extractelement {value.typed}, i64 0", value.type, 1, [value])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xla_py.hlo.index import Index
 from xla_py.kernel.expr import Type, data_sources
 from xla_py.kernel.llvm.expressions import Expressions
-from xla_py.kernel.llvm.function import Function, Globals, Value, literal
+from xla_py.kernel.llvm.function import Function, Globals, Register, literal
 from xla_py.kernel.memory import Store
 from xla_py.kernel.program import Kernel, Loop, Prefetch, Statement, When
 
@@ -17,7 +17,7 @@ def write_kernel(kernel: Kernel, globals: Globals) -> str:
     f = Function(globals)
     f.scopes[0].lines += (f"%{x.name} = alloca [{x.size} x {x.type.llvm}]" for x in kernel.locals)
     for section in kernel.sections:
-        block = Value("%block", Type.I64)
+        block = Register("%block", Type.I64)
         if section.first_block:
             block = f.binary("sub", block, literal(Type.I64, section.first_block))
         is_ours = literal(Type.BOOL, 1)
@@ -83,9 +83,9 @@ class SectionWriter:
         f, lanes, value = self.function, self.lane.extent, self.expressions.value
         initials = [f.widen(value(carry.initial), lanes) for carry in loop.carries]
         f.open(is_conditional=False)
-        counter = f.remember(loop.axis, Value(f.fresh("%i"), self.counter_type, 1, f.level))
+        counter = f.remember(loop.axis, Register(f.fresh("%i"), self.counter_type, 1, f.level))
         variables = [
-            f.remember(carry.variable, Value(f.fresh(), carry.variable.type, lanes, f.level))
+            f.remember(carry.variable, Register(f.fresh(), carry.variable.type, lanes, f.level))
             for carry in loop.carries
         ]
         stores = self._write_but_last_stores(loop.body)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from xla_py.kernel.expr import Type
-from xla_py.kernel.llvm.function import Function, Value
+from xla_py.kernel.llvm.function import Function, Register
 
 _S16_DOTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _MIN_LANES = 4
 
 
-def dot2(f: Function, left: Value, right: Value, total: Value, lanes: int) -> Value:
+def dot2(f: Function, left: Register, right: Register, total: Register, lanes: int) -> Register:
     """The pairs are of bf16 if the total is a float, and otherwise of s16."""
     if lanes < _MIN_LANES:
         result = dot2(f, _lengthen(f, left), _lengthen(f, right), _lengthen(f, total), _MIN_LANES)
@@ -27,5 +27,5 @@ def dot2(f: Function, left: Value, right: Value, total: Value, lanes: int) -> Va
     return f.binary("add", total, f.pure(text, total.type, lanes, pairs))
 
 
-def _lengthen(f: Function, value: Value) -> Value:
+def _lengthen(f: Function, value: Register) -> Register:
     return value if value.lanes == 1 else f.shuffle(value, value, [0, 1, 0, 1])

@@ -1,4 +1,4 @@
-"""Buffer assignment: values whose lives do not overlap share a buffer, which removes copies."""
+"""Buffer assignment: values whose lives do not overlap share a buffer, which removes moves."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ from xla_py.passes.planning.liveness import Timeline
 from xla_py.passes.planning.plan import (
     Buffer,
     Conditional,
-    Copy,
+    LiveArray,
+    Move,
     Place,
     Plan,
     Space,
     Step,
-    Value,
     While,
 )
 
-_Life = tuple[int, int, int, Value]
+_Life = tuple[int, int, int, LiveArray]
 """A start, an end, a number that breaks ties, and whose life it is."""
 
 
 class _Buffer:
     """Values that share memory."""
 
-    def __init__(self, value: Value, number: int, is_writable: bool) -> None:
+    def __init__(self, value: LiveArray, number: int, is_writable: bool) -> None:
         self.nbytes, self.place, self.is_writable = value.nbytes, value.place, is_writable
         self.values = [value]
         self.lives: list[_Life] = []
@@ -50,7 +50,7 @@ class _Buffer:
 
 
 def assign_buffers(module: Module, machine: Machine, donate: Collection[int] = ()) -> Plan:
-    """Plans a fused and scheduled module. The parameters in `donate` may be overwritten."""
+    """Plans a fused and ordered module. The parameters in `donate` may be overwritten."""
     plan, loops = _assign(module, donate, ())
     doubled = [node for node, loop in loops.items() if _should_double(node, loop, machine)]
     return _assign(module, donate, doubled)[0] if doubled else plan
@@ -58,12 +58,12 @@ def assign_buffers(module: Module, machine: Machine, donate: Collection[int] = (
 
 def _should_double(node: ops.While, loop: While, machine: Machine) -> bool:
     """Whether a loop spends real time copying its new state over its old."""
-    copies = [step for step in loop.body if isinstance(step, Copy)]
-    copied = sum(copy.source.nbytes for copy in copies if not copy.is_void)
+    moves = [step for step in loop.body if isinstance(step, Move)]
+    moved = sum(move.source.nbytes for move in moves if not move.is_void)
     is_flat = not any(
         isinstance(step, While | Conditional) for step in (*loop.condition, *loop.body)
     )
-    return copied >= machine.costly_copy_bytes and is_flat and not node.condition.has_side_effect
+    return moved >= machine.costly_move_bytes and is_flat and not node.condition.has_side_effect
 
 
 def _assign(
@@ -126,13 +126,13 @@ def _choose_donations(module: Module, donate: Collection[int]) -> dict[int, int]
     return donations
 
 
-def _share(timeline: Timeline, donated: Collection[Value]) -> list[_Buffer]:
-    def is_writable(value: Value) -> bool:
+def _share(timeline: Timeline, donated: Collection[LiveArray]) -> list[_Buffer]:
+    def is_writable(value: LiveArray) -> bool:
         return value.place is None or value.place.space is Space.RESULT or value in donated
 
     buffers = {v: _Buffer(v, i, is_writable(v)) for i, v in enumerate(timeline.values)}
 
-    def unite(first: Value, second: Value, is_optional: bool) -> None:
+    def unite(first: LiveArray, second: LiveArray, is_optional: bool) -> None:
         small, large = sorted((buffers[first], buffers[second]), key=lambda b: len(b.lives))
         if small is large or (is_optional and not _can_share(small, large, timeline.may_share)):
             return
@@ -145,14 +145,16 @@ def _share(timeline: Timeline, donated: Collection[Value]) -> list[_Buffer]:
     for first, *others in timeline.united:
         for other in others:
             unite(first, other, is_optional=False)
-    # The copies that would run most often get the first claim.
-    copies = sorted(timeline.copies, key=lambda entry: -entry[0])
-    for source, target in (*(copy for _, copy in copies), *timeline.may_share):
+    # The moves that would run most often get the first claim.
+    moves = sorted(timeline.moves, key=lambda entry: -entry[0])
+    for source, target in (*(move for _, move in moves), *timeline.may_share):
         unite(source, target, is_optional=True)
     return list(dict.fromkeys(buffers.values()))
 
 
-def _can_share(small: _Buffer, large: _Buffer, may_share: Collection[tuple[Value, Value]]) -> bool:
+def _can_share(
+    small: _Buffer, large: _Buffer, may_share: Collection[tuple[LiveArray, LiveArray]]
+) -> bool:
     if not (small.is_writable and large.is_writable) or (small.place and large.place):
         return False
     for life in small.lives:
@@ -170,5 +172,7 @@ def _overlapping(lives: Sequence[_Life], life: _Life) -> Iterator[_Life]:
         yield lives[i]
 
 
-def _hands_over(earlier: _Life, later: _Life, may_share: Collection[tuple[Value, Value]]) -> bool:
+def _hands_over(
+    earlier: _Life, later: _Life, may_share: Collection[tuple[LiveArray, LiveArray]]
+) -> bool:
     return earlier[1] == later[0] and (earlier[3], later[3]) in may_share

@@ -1,7 +1,7 @@
 """Lists a module's steps and the time for which each value lives.
 
 Every hand-over of an array (into a loop, round it, out of a branch, into an update, to the caller)
-is written as a copy, which is always right. Buffer assignment then removes those that it can.
+is written as a move, which is always right. Buffer assignment then removes those that it can.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from xla_py.hlo.types import Array, ElementType
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
-    Copy,
     Launch,
+    LiveArray,
+    Move,
     Place,
     Space,
     Step,
-    Value,
     While,
 )
 
@@ -39,30 +39,30 @@ class _Region:
     start: int
     fork: int | None = None
     """When the conditional chose; None for a loop."""
-    outer_values: dict[Value, None] = field(default_factory=dict)
+    outer_values: dict[LiveArray, None] = field(default_factory=dict)
 
 
 class Timeline:
     def __init__(self, doubled: Collection[ops.While] = ()) -> None:
         self._doubled = doubled
-        """Loops that make two trips per turn, so that two buffers can swap roles without a copy."""
+        """Loops that make two trips per turn, so that two buffers can swap roles without a move."""
         self.loops: dict[ops.While, While] = {}
-        self.values: list[Value] = []
+        self.values: list[LiveArray] = []
         self.constants: list[Array] = []
-        self.copies: list[tuple[int, Copy]] = []
+        self.moves: list[tuple[int, Move]] = []
         """Each with the number of loops and branches around it."""
-        self.united: list[list[Value]] = []
+        self.united: list[list[LiveArray]] = []
         """Values that are by their nature one buffer."""
-        self.may_share: dict[tuple[Value, Value], None] = {}
+        self.may_share: dict[tuple[LiveArray, LiveArray], None] = {}
         """A step's operand and result that can be one buffer, if the operand dies there."""
         self._now = 0
         self._regions: list[_Region] = []
 
-    def define(self, nbytes: int, place: Place | None = None) -> Value:
-        self.values.append(Value(nbytes, self._now, len(self._regions), place))
+    def define(self, nbytes: int, place: Place | None = None) -> LiveArray:
+        self.values.append(LiveArray(nbytes, self._now, len(self._regions), place))
         return self.values[-1]
 
-    def use(self, value: Value) -> None:
+    def use(self, value: LiveArray) -> None:
         start, end = value.born, self._now
         for region in self._regions[value.depth :]:
             if region.fork is None:
@@ -73,32 +73,32 @@ class Timeline:
             start = region.start
         value.lives[start] = max(value.lives.get(start, 0), end)
 
-    def mark(self, values: Sequence[Value] = ()) -> int:
+    def mark(self, values: Sequence[LiveArray] = ()) -> int:
         """Moves to the next moment, which needs `values`."""
         self._now += 1
         for value in values:
             self.use(value)
         return self._now
 
-    def copy(self, source: Value, steps: list[Step], place: Place | None = None) -> Value:
+    def move(self, source: LiveArray, steps: list[Step], place: Place | None = None) -> LiveArray:
         self.mark([source])
-        copy = Copy(source, self.define(source.nbytes, place))
-        steps.append(copy)
-        self.copies.append((len(self._regions), copy))
-        self.may_share[copy] = None
-        return copy.target
+        move = Move(source, self.define(source.nbytes, place))
+        steps.append(move)
+        self.moves.append((len(self._regions), move))
+        self.may_share[move] = None
+        return move.target
 
-    def hand_over(self, sources: Sequence[Value], steps: list[Step]) -> list[Value]:
-        """Copies as if all at once, so that the targets may be the sources' buffers, permuted."""
-        spares = [self.copy(source, steps) for source in sources]
-        return [self.copy(spare, steps) for spare in spares]
+    def hand_over(self, sources: Sequence[LiveArray], steps: list[Step]) -> list[LiveArray]:
+        """Moves as if all at once, so that the targets may be the sources' buffers, permuted."""
+        spares = [self.move(source, steps) for source in sources]
+        return [self.move(spare, steps) for spare in spares]
 
     def run(
-        self, computation: Computation, arguments: Sequence[list[Value]], steps: list[Step]
-    ) -> list[Value]:
+        self, computation: Computation, arguments: Sequence[list[LiveArray]], steps: list[Step]
+    ) -> list[LiveArray]:
         """Adds the steps of a computation; takes and gives the leaves of tuples."""
-        leaves: dict[Instruction, list[Value]] = {}
-        elements: dict[Instruction, list[list[Value]]] = {}
+        leaves: dict[Instruction, list[LiveArray]] = {}
+        elements: dict[Instruction, list[list[LiveArray]]] = {}
         for node in computation:
             if isinstance(node, ops.GetTupleElement):
                 if (whole := node.operand) not in elements:
@@ -111,8 +111,8 @@ class Timeline:
         return leaves[computation.root]
 
     def _step(
-        self, node: Instruction, operands: list[list[Value]], steps: list[Step]
-    ) -> list[Value]:
+        self, node: Instruction, operands: list[list[LiveArray]], steps: list[Step]
+    ) -> list[LiveArray]:
         match node:
             case ops.Tuple() | ops.Bitcast():
                 return [value for values in operands for value in values]
@@ -136,14 +136,14 @@ class Timeline:
         node.unsupported("this backend cannot compile the op", advice if is_unfused else "")
 
     def _call(
-        self, node: Blocks | ops.CustomCall, operands: list[list[Value]], steps: list[Step]
-    ) -> list[Value]:
+        self, node: Blocks | ops.CustomCall, operands: list[list[LiveArray]], steps: list[Step]
+    ) -> list[LiveArray]:
         operands = [list(values) for values in operands]
-        updated: dict[ShapeIndex, Value] = {}
+        updated: dict[ShapeIndex, LiveArray] = {}
         for path, number, operand_path in node.output_to_operand_aliasing:
             leaf = _first_leaf(node.operands[number].shape, operand_path)
             for i, (inner, _) in enumerate(node.shape.at(path).leaves(path), leaf):
-                updated[inner] = operands[number][i] = self.copy(operands[number][i], steps)
+                updated[inner] = operands[number][i] = self.move(operands[number][i], steps)
         inputs = [value for values in operands for value in values]
         self.mark(inputs)
         results = {p: updated.get(p) or self.define(s.nbytes) for p, s in node.shape.leaves()}
@@ -156,19 +156,21 @@ class Timeline:
                 self.may_share[inputs[number], results[path]] = None
         return list(results.values())
 
-    def _loop(self, node: ops.While, initial: list[Value], steps: list[Step]) -> list[Value]:
+    def _loop(
+        self, node: ops.While, initial: list[LiveArray], steps: list[Step]
+    ) -> list[LiveArray]:
         fixed = _unchanged_leaves(node.body)
         carried = [i for i in range(len(initial)) if i not in fixed]
 
-        def state(values: Sequence[Value]) -> list[Value]:
+        def state(values: Sequence[LiveArray]) -> list[LiveArray]:
             changed = dict(zip(carried, values, strict=True))
             return [changed.get(i, value) for i, value in enumerate(initial)]
 
-        def renewed(values: Sequence[Value]) -> list[Value]:
+        def renewed(values: Sequence[LiveArray]) -> list[LiveArray]:
             self.mark()
             return [self.define(value.nbytes) for value in values]
 
-        entering = [self.copy(initial[i], steps) for i in carried]
+        entering = [self.move(initial[i], steps) for i in carried]
         self.mark(entering)
         region = _Region(self._now)
         self._regions.append(region)
@@ -183,7 +185,7 @@ class Timeline:
         if node in self._doubled:
             halfway = state(results)
 
-            def second_trip(steps: list[Step]) -> list[Value]:
+            def second_trip(steps: list[Step]) -> list[LiveArray]:
                 after = self.run(node.body, [halfway], steps)
                 return [after[i] for i in carried]
 
@@ -200,8 +202,8 @@ class Timeline:
         return state(leaving)
 
     def _branch(
-        self, node: ops.Conditional, operands: list[list[Value]], steps: list[Step]
-    ) -> list[Value]:
+        self, node: ops.Conditional, operands: list[list[LiveArray]], steps: list[Step]
+    ) -> list[LiveArray]:
         pairs = zip(node.branch_computations, operands[1:], strict=True)
         branches = [partial(self.run, computation, [argument]) for computation, argument in pairs]
         is_predicate = node.selector.element_type is ElementType.PRED
@@ -209,11 +211,11 @@ class Timeline:
 
     def _choose(
         self,
-        selector: Value,
+        selector: LiveArray,
         is_predicate: bool,
-        branches: Sequence[Callable[[list[Step]], list[Value]]],
+        branches: Sequence[Callable[[list[Step]], list[LiveArray]]],
         steps: list[Step],
-    ) -> list[Value]:
+    ) -> list[LiveArray]:
         fork = self.mark([selector])
         bodies: list[list[Step]] = [[] for _ in branches]
         results = []
@@ -237,7 +239,7 @@ def _first_leaf(shape: Shape, path: ShapeIndex) -> int:
     return [leaf_path >= path for leaf_path, _ in shape.leaves()].count(False)
 
 
-def _elements(leaves: list[Value], shape: Shape) -> list[list[Value]]:
+def _elements(leaves: list[LiveArray], shape: Shape) -> list[list[LiveArray]]:
     ends = list(accumulate(map(_leaf_count, shape.elements)))
     return [leaves[start:end] for start, end in pairwise([0, *ends])]
 

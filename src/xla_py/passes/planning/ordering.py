@@ -17,8 +17,8 @@ from xla_py.passes.registry import register
 _MAX_READERS = 64
 
 
-@register("schedule")
-def schedule(module: Module) -> bool:
+@register("order-steps")
+def order_steps(module: Module) -> bool:
     """Keeps the present order, but lets an array's readers go before whatever overwrites it."""
     computations = control_flow_computations(module)
     bodies = {node.body for c in computations for node in c if isinstance(node, ops.While)}

@@ -28,7 +28,7 @@ class Place(NamedTuple):
         return f"{self.space.name.lower()}[{self.number}]"
 
 
-class Value:
+class LiveArray:
     """The contents of one array, from when it is written until its last use."""
 
     __slots__ = ("born", "depth", "lives", "nbytes", "place")
@@ -46,24 +46,24 @@ class Buffer(NamedTuple):
     nbytes: int
     start: int
     end: int
-    values: Sequence[Value]
+    values: Sequence[LiveArray]
 
 
 class Launch(NamedTuple):
     kernel: Blocks
-    operands: Sequence[Value]
-    results: Sequence[Value]
+    operands: Sequence[LiveArray]
+    results: Sequence[LiveArray]
 
 
 class Call(NamedTuple):
     custom_call: ops.CustomCall
-    buffers: Sequence[Value]
+    buffers: Sequence[LiveArray]
     """The operands' leaves, then the result's."""
 
 
-class Copy(NamedTuple):
-    source: Value
-    target: Value
+class Move(NamedTuple):
+    source: LiveArray
+    target: LiveArray
 
     @property
     def is_void(self) -> bool:
@@ -73,21 +73,21 @@ class Copy(NamedTuple):
 
 class While(NamedTuple):
     condition: Sequence[Step]
-    predicate: Value
+    predicate: LiveArray
     body: Sequence[Step]
 
 
 class Conditional(NamedTuple):
-    selector: Value
+    selector: LiveArray
     is_predicate: bool
     branches: Sequence[Sequence[Step]]
 
 
-Step = Launch | Call | Copy | While | Conditional
+Step = Launch | Call | Move | While | Conditional
 
 
-def without_void_copies(steps: Sequence[Step]) -> list[Step]:
-    return [step for step in steps if not (isinstance(step, Copy) and step.is_void)]
+def without_void_moves(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if not (isinstance(step, Move) and step.is_void)]
 
 
 def launches_in(steps: Sequence[Step], is_repeated: bool = False) -> Iterator[tuple[Launch, bool]]:
@@ -112,7 +112,7 @@ class Plan:
     """For a result leaf, the parameter leaf whose buffer it takes."""
     buffers: Sequence[Buffer]
 
-    def memory_of(self, value: Value) -> Place:
+    def memory_of(self, value: LiveArray) -> Place:
         """Its place, under one name for a donated argument and the result that takes it."""
         assert value.place is not None
         if value.place.space is Space.RESULT and value.place.number in self.donations:

@@ -16,12 +16,12 @@ from xla_py.passes.planning.plan import (
     Buffer,
     Call,
     Conditional,
-    Copy,
     Launch,
+    LiveArray,
+    Move,
     Plan,
     Space,
     Step,
-    Value,
     While,
 )
 
@@ -44,7 +44,7 @@ class Moment(NamedTuple):
     """A step that does work."""
 
     time: int
-    step: Launch | Call | Copy
+    step: Launch | Call | Move
     inside: tuple[str, ...]
     """The loops and branches around it, outermost first."""
 
@@ -56,7 +56,7 @@ class Usage:
         self.arguments = [leaf for node in module.entry.parameters for leaf in _contents(node)]
         self.arena = [buffer for buffer in plan.buffers if buffer.place.space is Space.ARENA]
         self.moments: list[Moment] = []
-        self._contents: dict[Value, Content] = {}
+        self._contents: dict[LiveArray, Content] = {}
         self._buffers = {value: buffer for buffer in plan.buffers for value in buffer.values}
         for buffer in plan.buffers:
             if buffer.place.space is Space.ARGUMENT:
@@ -82,7 +82,7 @@ class Usage:
     def name(self, moment: Moment) -> str:
         if node := instruction_of(moment.step):
             return node.name
-        assert isinstance(moment.step, Copy)
+        assert isinstance(moment.step, Move)
         copied = self._contents.get(moment.step.target)
         return copied.name if copied else "copy of a constant"
 
@@ -91,7 +91,7 @@ class Usage:
             match step:
                 case Launch() | Call():
                     self._run(step, inside)
-                case Copy(source, target):
+                case Move(source, target):
                     content = self._contents.get(source)
                     if content := content or self.content(self._buffers[source], target.born):
                         is_copy = content.is_copy or source.place != target.place
@@ -114,11 +114,11 @@ class Usage:
         self.moments.append(Moment(max(previous + 1, *times, 0), step, inside))
 
 
-def instruction_of(step: Launch | Call | Copy) -> Instruction | None:
-    return None if isinstance(step, Copy) else _parts(step)[0]
+def instruction_of(step: Launch | Call | Move) -> Instruction | None:
+    return None if isinstance(step, Move) else _parts(step)[0]
 
 
-def _parts(step: Launch | Call) -> tuple[Instruction, Sequence[Value], Sequence[Value]]:
+def _parts(step: Launch | Call) -> tuple[Instruction, Sequence[LiveArray], Sequence[LiveArray]]:
     if isinstance(step, Launch):
         return step
     node, buffers = step
@@ -151,7 +151,7 @@ def print_plan(module: Module, plan: Plan) -> str:
 
 
 def _step_lines(steps: Sequence[Step], times: dict[int, int], indent: str) -> Iterator[str]:
-    def places(values: Sequence[Value]) -> str:
+    def places(values: Sequence[LiveArray]) -> str:
         return ", ".join(str(value.place) for value in values)
 
     for step in steps:
@@ -160,7 +160,7 @@ def _step_lines(steps: Sequence[Step], times: dict[int, int], indent: str) -> It
             case Launch() | Call():
                 node, operands, results = _parts(step)
                 yield f"{margin}{places(results)} = {node.opcode} {node.name}({places(operands)})"
-            case Copy(source, target) if id(step) in times:
+            case Move(source, target) if id(step) in times:
                 yield f"{margin}{target.place} = copy({source.place}), {source.nbytes} bytes"
             case While(condition, predicate, body):
                 yield f"{margin}loop:"

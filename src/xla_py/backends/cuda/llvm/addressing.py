@@ -10,17 +10,17 @@ from xla_py.backends.cuda.program import Section, is_aligned_run
 from xla_py.hlo.index import Division, Index
 from xla_py.kernel.expr import Type
 from xla_py.kernel.llvm.addressing import Addressing
-from xla_py.kernel.llvm.function import Function, Value, literal, literal_vector, type_text
+from xla_py.kernel.llvm.function import Function, Register, literal, literal_vector, type_text
 from xla_py.kernel.memory import Access
 
 
 class Piece(NamedTuple):
     """One machine access: all lanes at once, or one of them."""
 
-    pointer: Value
+    pointer: Register
     typed_pointer: str
     lanes: int
-    guard: Value | None
+    guard: Register | None
 
     @property
     def align(self) -> int:
@@ -36,7 +36,7 @@ class GpuAddressing(Addressing):
         super().__init__(function, section.lane)
         self.section = section
 
-    def index(self, index: Index, type: Type = Type.I64) -> Value:
+    def index(self, index: Index, type: Type = Type.I64) -> Register:
         f = self.function
         working = Type.I64 if type is narrowest(index) is Type.I64 else Type.I32
         parts = [literal(working, index.constant)] if index.constant or not index.terms else []
@@ -49,13 +49,13 @@ class GpuAddressing(Addressing):
         parts.sort(key=lambda value: (value.lanes, value.level))
         return self._resized(self._sum(parts), type)
 
-    def _resized(self, value: Value, type: Type) -> Value:
+    def _resized(self, value: Register, type: Type) -> Register:
         return self.function.cast("sext" if type.bits > value.type.bits else "trunc", value, type)
 
     def _division_type(self, atom: Division, dividend: Index) -> Type:
         return narrowest(dividend) if atom.divisor < 2**31 else Type.I64
 
-    def holds(self, guards: Sequence[Index]) -> Value:
+    def holds(self, guards: Sequence[Index]) -> Register:
         f, tests = self.function, []
         for guard in guards:
             # The tail of a loop over whole vectors cuts none of them in two.
@@ -68,16 +68,16 @@ class GpuAddressing(Addressing):
             result = f.binary("and", result, test)
         return result
 
-    def in_lane(self, value: Value, number: int) -> Value:
+    def in_lane(self, value: Register, number: int) -> Register:
         if value.lanes == 1:
             return value
         text = f"extractelement {value.typed}, i32 {number}"
         return self.function.pure(text, value.type, 1, [value])
 
-    def from_lanes(self, values: Sequence[Value]) -> Value:
+    def from_lanes(self, values: Sequence[Register]) -> Register:
         if len(values) == 1:
             return values[0]
-        vector = Value("poison", values[0].type, len(values))
+        vector = Register("poison", values[0].type, len(values))
         for number, value in enumerate(values):
             text = f"insertelement {vector.typed}, {value.typed}, i32 {number}"
             vector = self.function.pure(text, vector.type, vector.lanes, (vector, value))
@@ -103,7 +103,7 @@ class GpuAddressing(Addressing):
         base = f"@{{kernel}}_shared{storage.number}" if storage.is_shared else f"%p{storage.number}"
         f, element = self.function, access.buffer.type
 
-        def moved(pointer: Value, by: Value) -> Value:
+        def moved(pointer: Register, by: Register) -> Register:
             text = f"getelementptr {element.llvm}, {space} {pointer.text}, {by.typed}"
             return f.pure(text, element, 1, (pointer, by))
 
@@ -115,13 +115,13 @@ class GpuAddressing(Addressing):
             if own_guard and is_load:
                 position = f.binary("add", position, literal(type, constant))
                 position, constant = f.select(own_guard, position, literal(type, 0)), 0
-            pointer = moved(Value(base, element), position)
+            pointer = moved(Register(base, element), position)
             if constant:
                 pointer = moved(pointer, literal(Type.I64, constant))
             pieces.append(Piece(pointer, f"{space} {pointer.text}", lanes, own_guard))
         return pieces
 
-    def load(self, access: Access) -> Value:
+    def load(self, access: Access) -> Register:
         type, values = access.buffer.type, []
         is_constant = self.section.storage[access.buffer].is_constant
         for piece in self.pieces(access, is_load=True):

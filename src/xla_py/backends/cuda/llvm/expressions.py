@@ -6,7 +6,7 @@ from xla_py.backends.cuda.llvm.addressing import GpuAddressing
 from xla_py.backends.cuda.program import Section
 from xla_py.kernel.expr import Expr, Type
 from xla_py.kernel.llvm.expressions import Expressions
-from xla_py.kernel.llvm.function import Function, Value, literal
+from xla_py.kernel.llvm.function import Function, Register, literal
 
 # NVPTX makes `x - trunc(x / y) * y` of frem, which is wrong for large quotients. This is long
 # division: each subtraction is of numbers within a factor of two, and so is exact.
@@ -48,7 +48,7 @@ class GpuExpressions(Expressions):
         super().__init__(function, section.lane)
         self.addressing = GpuAddressing(function, section)
 
-    def _write(self, expr: Expr, args: list[Value]) -> Value:
+    def _write(self, expr: Expr, args: list[Register]) -> Register:
         if expr.op == "in_lane":
             return self.addressing.in_lane(args[0], expr.detail[0])
         if expr.op not in ("from_thread", "frem"):
@@ -58,7 +58,7 @@ class GpuExpressions(Expressions):
         each = [write(*(self.addressing.in_lane(arg, i) for arg in args)) for i in lanes]
         return self.addressing.from_lanes(each)
 
-    def _remainder(self, x: Value, y: Value) -> Value:
+    def _remainder(self, x: Register, y: Register) -> Register:
         f = self.function
         f.call("fabs.f64", "double", [("double", "")])
         f.call("copysign.f64", "double", [("double", "")] * 2)
@@ -67,10 +67,10 @@ class GpuExpressions(Expressions):
         text = f"call double @exact_remainder({wide[0].typed}, {wide[1].typed})"
         return f.cast("fptrunc", f.pure(text, Type.F64, 1, wide), x.type)
 
-    def _from_thread(self, value: Value, source: Value) -> Value:
+    def _from_thread(self, value: Register, source: Register) -> Register:
         f, integer = self.function, Type.integer(value.type.bits)
 
-        def exchanged(word: Value) -> Value:
+        def exchanged(word: Register) -> Register:
             arguments = [("i32", text) for text in ("-1", word.text, source.text, "31")]
             return f.here(f.call("nvvm.shfl.sync.idx.i32", "i32", arguments), Type.I32, 1)
 

@@ -11,7 +11,7 @@ from xla_py.backends.cuda.llvm.addressing import GpuAddressing, Piece
 from xla_py.backends.cuda.llvm.expressions import GpuExpressions
 from xla_py.backends.cuda.program import Atomic, Barrier, Kernel, Let
 from xla_py.kernel.expr import Expr, Type
-from xla_py.kernel.llvm.function import Function, Globals, Value, literal
+from xla_py.kernel.llvm.function import Function, Globals, Register, literal
 from xla_py.kernel.llvm.statements import SectionWriter
 from xla_py.kernel.math.basics import fabs
 from xla_py.kernel.memory import STATE, Store
@@ -67,7 +67,7 @@ def _barrier(f: Function) -> None:
 
 
 @contextmanager
-def _only_if(f: Function, condition: Value | None) -> Iterator[None]:
+def _only_if(f: Function, condition: Register | None) -> Iterator[None]:
     if condition is None:
         yield
         return
@@ -82,7 +82,7 @@ class _Writer(SectionWriter):
 
     def _write_but_last_stores(self, body: Sequence[Any]) -> list[str]:
         """Leaves no store over, since a guarded one is a branch: see `Let` for a loop's totals."""
-        stores: list[tuple[Piece, Value]] = []
+        stores: list[tuple[Piece, Register]] = []
         for statement in body:
             if isinstance(statement, Store):
                 stores += self._prepare(statement)
@@ -103,7 +103,7 @@ class _Writer(SectionWriter):
         self._store(stores)
         return []
 
-    def _prepare(self, store: Store) -> list[tuple[Piece, Value]]:
+    def _prepare(self, store: Store) -> list[tuple[Piece, Register]]:
         if store.access.buffer not in self.addressing.section.storage:
             return []
         self._evaluate(store.access.indices)
@@ -113,7 +113,7 @@ class _Writer(SectionWriter):
             return [(pieces[0], self.function.widen(value, pieces[0].lanes))]
         return [(piece, self.addressing.in_lane(value, i)) for i, piece in enumerate(pieces)]
 
-    def _store(self, stores: list[tuple[Piece, Value]]) -> None:
+    def _store(self, stores: list[tuple[Piece, Register]]) -> None:
         for piece, value in stores:
             with _only_if(self.function, piece.guard):
                 text = f"store {value.typed}, {piece.typed_pointer}, align {piece.align}"
@@ -151,7 +151,7 @@ class _Writer(SectionWriter):
         word, align = Type.integer(type.bits), f"align {piece.align}"
         first = f.here(f"load volatile {word.llvm}, {piece.typed_pointer}, {align}", word, 1)
         f.open(is_conditional=False)
-        old = Value(f.fresh(), word, 1, f.level)
+        old = Register(f.fresh(), word, 1, f.level)
         f.remember(atomic.current, f.cast("bitcast", old, type))
         new = f.cast("bitcast", self.expressions.value(atomic.value), word)
         is_same = f.binary("icmp eq", old, new, Type.BOOL)

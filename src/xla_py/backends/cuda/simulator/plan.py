@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ctypes import POINTER, c_int32, c_void_p
 from typing import Any
 
-from xla_py.backends.cuda.artifact import Call, Conditional, Copy, Launch, Slice, Step, While
+from xla_py.backends.cuda.artifact import Call, Conditional, Launch, Memcpy, Slice, Step, While
 from xla_py.backends.cuda.simulator.kernels import SimulatedKernels
 from xla_py.passes.planning.plan import Space
 
@@ -72,7 +72,7 @@ class PlanRunner:
             match step:
                 case Launch():
                     self._kernels.launch(step, list(map(address, step.buffers)))
-                case Copy(source, target):
+                case Memcpy(source, target):
                     ctypes.memmove(address(target), address(source), source.nbytes)
                 case Call(custom_call, buffers):
                     site = context.call_sites[self._site_numbers[custom_call]]
