@@ -22,7 +22,7 @@ from xla_py.pass_testing import sample_value, special_values
 from xla_py.passes.constants import constant, filled, integer_limits
 
 T = ElementType
-STORAGE_ONLY = (T.F4E2M1FN, T.F8E8M0FNU)  # One has no NaN and the other no zero.
+STORAGE_ONLY = (T.F4E2M1FN, T.F6E2M3FN, T.F6E3M2FN, T.F8E5M3FNU, T.F8E8M0FNU)  # No NaN, or no sign.
 _COMMON = (
     [T.F32] * 9 + [T.S32] * 3 + [T.F64, T.BF16, T.F16, T.PRED, T.S8, T.U8, T.U32, T.S64, T.C64]
 )

@@ -1,4 +1,4 @@
-"""What newer versions of XLA write: `fma`, which rounds once, and two attributes."""
+"""What newer versions of XLA write: `fma`, which rounds once, attributes and types."""
 
 import numpy as np
 import pytest
@@ -49,3 +49,22 @@ def test_stable_topk():
         "x = s32[3] parameter(0) r = (s32[2], s32[2]) topk(x), k=2, is_stable=true"
     )
     assert top(np.int32([1, 5, 5]))[1].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu", "cuda-sim"])
+@pytest.mark.parametrize(
+    ("name", "want"),
+    [
+        ("f6e2m3fn", [0.25, -2, 7.5]),
+        ("f6e3m2fn", [0.3125, -2, 28]),
+        ("f8e5m3fnu", [0.3125, NAN, NAN]),
+    ],
+)
+def test_newer_floats(name, want, backend):
+    text = f"x = f32[3] parameter(0) y = {name}[3] convert(x) z = f32[3] convert(y)"
+    np.testing.assert_array_equal(xla_py.compile(text, backend)(np.float32([0.3, -2, 1e9])), want)
+
+
+def test_six_bits_do_not_divide_a_byte():
+    with pytest.raises(xla_py.VerificationError, match="the widths do not divide"):
+        xla_py.parse_hlo("x = u8[3] parameter(0) y = f6e2m3fn[3,1] bitcast-convert(x)")

@@ -127,7 +127,7 @@ def agree(t, ours, theirs, is_approximate, keeps_nans):
         return same_bits
     a, b = precise(ours), precise(theirs)
     right = same_bits | (np.isnan(a) & np.isnan(b))
-    if is_approximate and t is ElementType.F4E2M1FN:  # A NaN, of either sign, becomes a zero.
+    if is_approximate and t.bits < 8:  # A NaN, of either sign, becomes a zero.
         return a == b
     if is_approximate:
         keys = total_order(ours), total_order(theirs)

@@ -154,12 +154,12 @@ def test_special_floats_keep_their_bits_and_order(dtype):
 
 
 @pytest.mark.parametrize(
-    "dtype",
-    ["?", ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu],
+    "name", ["pred", "s4", "u2", "f4e2m1fn", "f6e3m2fn", "f8e5m3fnu", "f8e8m0fnu"]
 )
-def test_narrow_keys(dtype):
+def test_narrow_keys(name):
+    t = xla_py.ElementType.of(name)
     x = RNG.integers(-4, 4, (3, 40)).astype(np.int8)
-    x = (abs(x) + 1 if dtype is ml_dtypes.float8_e8m0fnu else x).astype(dtype)
+    x = (abs(x) + 1 if t.is_unsigned_float else x).astype(t.dtype)
     check_bits(lambda x: (sort(x, 1, lambda a, b: a > b), *topk(x, 5, largest=False)), x)
 
 

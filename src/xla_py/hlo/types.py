@@ -60,6 +60,8 @@ class ElementType(enum.Enum):
     U32 = 8, Kind.UNSIGNED, 32, np.uint32
     U64 = 9, Kind.UNSIGNED, 64, np.uint64
     F4E2M1FN = 32, Kind.FLOAT, 4, ml_dtypes.float4_e2m1fn
+    F6E2M3FN = 36, Kind.FLOAT, 6, ml_dtypes.float6_e2m3fn
+    F6E3M2FN = 35, Kind.FLOAT, 6, ml_dtypes.float6_e3m2fn
     F8E3M4 = 29, Kind.FLOAT, 8, ml_dtypes.float8_e3m4
     F8E4M3 = 28, Kind.FLOAT, 8, ml_dtypes.float8_e4m3
     F8E4M3FN = 20, Kind.FLOAT, 8, ml_dtypes.float8_e4m3fn
@@ -67,6 +69,7 @@ class ElementType(enum.Enum):
     F8E4M3B11FNUZ = 23, Kind.FLOAT, 8, ml_dtypes.float8_e4m3b11fnuz
     F8E5M2 = 19, Kind.FLOAT, 8, ml_dtypes.float8_e5m2
     F8E5M2FNUZ = 24, Kind.FLOAT, 8, ml_dtypes.float8_e5m2fnuz
+    F8E5M3FNU = 37, Kind.FLOAT, 8, ml_dtypes.float8_e5m3fnu
     F8E8M0FNU = 33, Kind.FLOAT, 8, ml_dtypes.float8_e8m0fnu
     F16 = 10, Kind.FLOAT, 16, np.float16
     BF16 = 16, Kind.FLOAT, 16, ml_dtypes.bfloat16
@@ -90,6 +93,11 @@ class ElementType(enum.Enum):
     def itemsize(self) -> int:
         """Bytes per element in memory; a sub-byte type takes a whole byte, as in NumPy."""
         return self.dtype.itemsize
+
+    @property
+    def is_unsigned_float(self) -> bool:
+        """Whether it is a float with no sign bit, in which a negative number is NaN."""
+        return self is ElementType.F8E8M0FNU or self is ElementType.F8E5M3FNU
 
     @property
     def component(self) -> ElementType:

@@ -250,6 +250,8 @@ class BitcastConvert(Movement, opcode="bitcast-convert"):
         if (source.element_type.kind is Kind.COMPLEX) != (target.kind is Kind.COMPLEX):
             self.fail(f"cannot turn {source.element_type} into {target}: only one is complex")
         parts, bits = checks.extents(source), source.element_type.bits
+        if max(bits, target.bits) % min(bits, target.bits):
+            self.fail(f"cannot turn {source.element_type} into {target}: the widths do not divide")
         if bits > target.bits:
             parts.append((bits // target.bits, False))
         elif bits < target.bits and (not parts or parts.pop()[0] != target.bits // bits):

@@ -109,7 +109,7 @@ def total_order(x: Array) -> Array:
     if element_type.kind is not Kind.FLOAT:
         return native(x)
     bits = to_bits(x)
-    if element_type is ElementType.F8E8M0FNU:
+    if element_type.is_unsigned_float:
         return bits
     sign = 1 << element_type.bits - 1
     key = np.where(bits & sign, ~bits & sign - 1, bits | sign)

@@ -77,7 +77,7 @@ def round_half_away(x: Expr) -> Expr:
 
 def total_order_key(t: ElementType, value: Expr) -> Expr:
     """An integer whose signed order is the total order of a float register of any type."""
-    if t is ElementType.F8E8M0FNU:
+    if t.is_unsigned_float:
         return value ^ 0x80
     bits = as_bits(value)
     width = bits.type.bits

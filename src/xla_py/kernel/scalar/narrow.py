@@ -16,11 +16,12 @@ from xla_py.kernel.math.basics import F32, as_bits, as_float, fabs, is_nan
 
 @dataclass(frozen=True)
 class Encoding:
-    """Where a signed narrow format puts things. The codes are those of positive values."""
+    """Where a narrow format puts things. The codes are those of positive values."""
 
     fraction_bits: int
     bias: int
     sign: int
+    """The sign bit. In a format without one, it lies just above the code."""
     largest: int
     overflow: int
     """The code of whatever exceeds the largest: infinity, else NaN, else the largest itself."""
@@ -43,7 +44,7 @@ def encoding(t: ElementType) -> Encoding:
     samples = np.array([float(info.max), math.inf, math.nan], np.float32).astype(t.dtype)
     largest, overflow, nan = samples.view(f"u{t.itemsize}").tolist()
     has_infinity = math.isinf(samples[1])
-    sign = 1 << (t.bits - 1)
+    sign = 1 << (t.bits if t.is_unsigned_float else t.bits - 1)
     return Encoding(info.nmant, 1 - info.minexp, sign, largest, overflow, nan, has_infinity)
 
 
@@ -79,6 +80,8 @@ def encode(t: ElementType, x: Expr, exact: bool = False) -> Expr:
             return cast("bitcast", cast("fptrunc", x, Type.F16), Type.I16)
         case ElementType.F8E8M0FNU:
             return cast("trunc", _encode_power_of_two(x), Type.I8)
+        case ElementType.F8E5M3FNU:
+            x = select(x < 0.0, math.nan, x)
     return cast("trunc", _encode_small(encoding(t), x), Type.I8)
 
 

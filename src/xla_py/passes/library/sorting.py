@@ -148,7 +148,7 @@ def _native_key(x: Value, total_order: bool) -> Value:
     if element_type.kind is not Kind.FLOAT:
         is_whole = element_type.bits >= 8 and element_type is not ElementType.PRED
         return x if is_whole else x.astype(ElementType.S8)
-    if total_order and element_type is ElementType.F8E8M0FNU:
+    if total_order and element_type.is_unsigned_float:
         return x.view(ElementType.U8)
     if total_order and element_type.bits == 8:
         bits = x.view(ElementType.S8)

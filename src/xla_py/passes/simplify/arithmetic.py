@@ -8,7 +8,7 @@ import numpy as np
 
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.types import ElementType, Kind
+from xla_py.hlo.types import Kind
 from xla_py.passes.constants import full_like, integer_limits, is_integer, uniform_number, wrapped
 from xla_py.passes.rules import RuleSet
 
@@ -143,4 +143,4 @@ def abs_ignores_sign(node: ops.Abs) -> Instruction | None:
 
 def _has_sign(node: Instruction) -> bool:
     kind = node.element_type.kind
-    return kind not in Kind.UNSIGNED | Kind.PRED and node.element_type is not ElementType.F8E8M0FNU
+    return kind not in Kind.UNSIGNED | Kind.PRED and not node.element_type.is_unsigned_float
