@@ -16,7 +16,8 @@ from setuptools.command.build_py import build_py
 RUNTIME = Path("src/xla_py/runtime")
 CSRC = Path("csrc")
 PARTS = sorted(Path("setup_parts").glob("*.py"))
-CORE = ["allocator", "guest", "machine", "run", "thread_pool", "transpose", "transpose_tile"]
+CORE = ["allocator", "guest", "interrupts", "machine", "run", "thread_pool"]
+CORE += ["transpose", "transpose_tile"]
 CUSTOM_CALL_HOST = ["call_site", "ffi", "ffi_api", "status_symbols"]
 
 # Exported libraries hold these same objects, so their recipe has the flags.

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <new>
 
+#include "lasting.h"
 #include "machine.h"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -218,11 +219,10 @@ class Cache {
   uint64_t clock_ = 0, blocks_made_ = 0;
 };
 
-// Never deleted, since arrays may be released while the process exits.
-Cache* const cache = [] {
+Lasting<Cache> cache;
+const int fork_handlers = [] {
   const auto unlock = [] { cache->mutex.unlock(); };
-  pthread_atfork([] { cache->mutex.lock(); }, unlock, unlock);
-  return new Cache;
+  return pthread_atfork([] { cache->mutex.lock(); }, unlock, unlock);
 }();
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "call_site.h"
 
-#include <algorithm>
-
 #include "call_status.h"
 
 namespace xla_py {
@@ -31,61 +29,6 @@ struct UntypedSite : CallSite<UntypedSite> {
   int64_t operand_leaves;
   bool tuple_result;
   std::string opaque;
-};
-
-// Attributes in the form that a frame points to.
-class Dictionary {
- public:
-  explicit Dictionary(std::vector<Attribute> attributes) : attributes_(std::move(attributes)) {
-    std::sort(attributes_.begin(), attributes_.end(),
-              [](const Attribute& a, const Attribute& b) { return a.name < b.name; });
-    for (Attribute& attribute : attributes_) {
-      kinds_.push_back(attribute.kind);
-      names_.push_back(Keep(ffi::ByteSpan{attribute.name.data(), attribute.name.size()}));
-      values_.push_back(ValueOf(attribute));
-    }
-    view.size = static_cast<int64_t>(attributes_.size());
-    view.kinds = kinds_.data();
-    view.names = names_.data();
-    view.values = values_.data();
-  }
-
-  ffi::Attributes view;
-
- private:
-  template <class T, class... Args>
-  const T* Make(Args&&... args) {
-    const auto value = std::make_shared<T>(std::forward<Args>(args)...);
-    kept_.push_back(value);
-    return value.get();
-  }
-
-  template <class T>
-  const T* Keep(T value) {
-    return Make<T>(value);
-  }
-
-  const void* ValueOf(Attribute& attribute) {
-    // Off the string's own storage and onto the heap, which is aligned for any element type.
-    attribute.bytes.reserve(sizeof(std::string));
-    const char* data = attribute.bytes.data();
-    switch (attribute.kind) {
-      case ffi::AttributeKind::kScalar:
-        return Keep(ffi::Scalar{attribute.dtype, data});
-      case ffi::AttributeKind::kArray:
-        return Keep(ffi::Array{attribute.dtype, attribute.count, data});
-      case ffi::AttributeKind::kString:
-        return Keep(ffi::ByteSpan{data, attribute.bytes.size()});
-      default:
-        return &Make<Dictionary>(std::move(attribute.entries))->view;
-    }
-  }
-
-  std::vector<Attribute> attributes_;
-  std::vector<ffi::AttributeKind> kinds_;
-  std::vector<const ffi::ByteSpan*> names_;
-  std::vector<const void*> values_;
-  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 // Uninitialised room for one call's descriptions, on the stack unless there are many.
@@ -166,7 +109,54 @@ class TypedSite : public CallSite<TypedSite> {
   ffi::State instance_;
 };
 
+// Packs in the context's own memory.
+struct HostRoom {
+  uint8_t* Allocate(size_t bytes) {
+    ffi::Scratch<uint8_t> block(static_cast<uint8_t*>(context->allocate(bytes)), context->release);
+    if (!block) throw ffi::Failure("out of memory for packing", StatusCode::kResourceExhausted);
+    return blocks.emplace_back(std::move(block)).get();
+  }
+
+  void Convert(Converter convert, void* target, const void* source, const NarrowBuffer& buffer) {
+    convert(static_cast<uint8_t*>(target), static_cast<const uint8_t*>(source), buffer);
+  }
+
+  XlaPyContext* context;
+  std::vector<ffi::Scratch<uint8_t>> blocks{};
+};
+
+struct PackingSite : CallSite<PackingSite> {
+  PackingSite(SitePointer inner, Packing packing)
+      : inner(std::move(inner)), packing(std::move(packing)) {}
+
+  // The host knows only this site, so the inner one's failure is reported as its own.
+  struct InnerContext : XlaPyContext {
+    std::string failure{};
+  };
+
+  void Call(XlaPyContext* context, void** buffers) const {
+    InnerContext own{*context};
+    own.fail = [](XlaPyContext* self, const XlaPyCallSite*, const char* message, size_t length) {
+      static_cast<InnerContext*>(self)->failure.assign(message, length);
+    };
+    HostRoom room{context};
+    packing.Around(buffers, room, [&](void** packed) {
+      const int32_t status = inner->invoke(inner.get(), &own, packed);
+      context->run.id = own.run.id;
+      if (status != XLA_PY_OK) throw ffi::Failure(own.failure, StatusCode{own.failure_code});
+    });
+  }
+
+  SitePointer inner;
+  Packing packing;
+};
+
 }  // namespace
+
+SitePointer WithPacking(SitePointer site, Packing packing) {
+  if (packing.empty()) return site;
+  return std::make_shared<PackingSite>(std::move(site), std::move(packing));
+}
 
 SitePointer BindUntyped(void* function, int api_version, int64_t operand_leaves, bool tuple_result,
                         std::string opaque) {

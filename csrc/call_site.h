@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "ffi_api.h"
+#include "ffi_dictionary.h"
+#include "packing.h"
 #include "xla_py/context.h"
 
 namespace xla_py {
@@ -21,15 +23,18 @@ struct CallSite : XlaPyCallSite {
   CallSite(const CallSite&) = delete;
 
   static int32_t Invoke(const XlaPyCallSite* site, XlaPyContext* context, void** buffers) {
-    const auto fail = [&](std::string_view message) {
+    const auto fail = [&](std::string_view message, StatusCode code) {
+      context->failure_code = static_cast<int32_t>(code);
       context->fail(context, site, message.data(), message.size());
       return XLA_PY_FAILED;
     };
     try {
       static_cast<const Site*>(site)->Call(context, buffers);
       return XLA_PY_OK;
+    } catch (const ffi::Failure& failure) {
+      return fail(failure.what(), failure.code);
     } catch (const std::exception& error) {
-      return fail(error.what());
+      return fail(error.what(), StatusCode::kNone);
     }
   }
 };
@@ -40,26 +45,14 @@ using SitePointer = std::shared_ptr<const XlaPyCallSite>;
 SitePointer BindUntyped(void* function, int api_version, int64_t operand_leaves, bool tuple_result,
                         std::string opaque);
 
-struct BufferType {
-  ffi::DataType dtype;
-  std::vector<int64_t> dims;
-};
-
-// An entry of `backend_config`. `bytes` holds a scalar, an array's elements or a string.
-struct Attribute {
-  std::string name;
-  ffi::AttributeKind kind;
-  ffi::DataType dtype;
-  size_t count;
-  std::string bytes;
-  std::vector<Attribute> entries;
-};
-
 using TypedTarget = std::variant<ffi::Handler*, ffi::Bundle, const ffi::Builtin*>;
 
 // For API version 4, whose targets get a call frame. Throws if the target fails to instantiate.
 SitePointer BindTyped(TypedTarget target, std::vector<BufferType> operands,
                       std::vector<BufferType> results, std::vector<Attribute> attributes);
+
+// For a target that was written for XLA. This is `site` itself if no buffer needs packing.
+SitePointer WithPacking(SitePointer site, Packing packing);
 
 }  // namespace xla_py
 

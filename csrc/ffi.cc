@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "lasting.h"
+
 namespace xla_py::ffi {
 namespace {
 
@@ -10,14 +12,14 @@ using Table = std::map<std::string, Value, std::less<>>;
 
 // Written only while the extension loads.
 Table<Builtin>& Builtins() {
-  static auto& table = *new Table<Builtin>;
-  return table;
+  static Lasting<Table<Builtin>> table;
+  return *table;
 }
 
 std::mutex symbols_mutex;
 Table<void*>& Symbols() {
-  static auto& table = *new Table<void*>;
-  return table;
+  static Lasting<Table<void*>> table;
+  return *table;
 }
 
 const Buffer& At(const Buffers& buffers, int64_t i, const char* noun) {
@@ -108,7 +110,8 @@ void* Call::AllocateBytes(size_t count, size_t each) const {
   void* memory = __builtin_mul_overflow(count, each, &bytes) ? nullptr : context()->allocate(bytes);
   if (!memory) {
     throw Failure("out of memory: cannot allocate " + std::to_string(count) + " elements of " +
-                  std::to_string(each) + " bytes");
+                      std::to_string(each) + " bytes",
+                  StatusCode::kResourceExhausted);
   }
   return memory;
 }
@@ -138,6 +141,11 @@ void* Symbol(std::string_view name) {
   const auto found = Symbols().find(name);
   if (found == Symbols().end()) throw Failure(std::string(name) + " has not been provided");
   return found->second;
+}
+
+void ForgetBuiltinsAndSymbols() {
+  Builtins().clear();
+  Symbols().clear();
 }
 
 }  // namespace xla_py::ffi

@@ -35,7 +35,9 @@ namespace xla_py::ffi {
 
 // Its message reaches the user as an `ExecutionError`; so does any other exception's.
 struct Failure : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit Failure(const std::string& message, StatusCode code = StatusCode::kNone)
+      : runtime_error(message), code(code) {}
+  StatusCode code;
 };
 
 // What one call site keeps between calls.
@@ -140,6 +142,9 @@ std::vector<std::string> BuiltinNames();
 // throws if the name was not provided; keep its result in a `static`.
 void ProvideSymbol(std::string name, void* address);
 void* Symbol(std::string_view name);
+
+// Frees both tables, for a library that is being unloaded.
+void ForgetBuiltinsAndSymbols();
 
 }  // namespace xla_py::ffi
 

@@ -1,10 +1,12 @@
-// The binary layout of XLA's typed custom calls (API version 4, FFI version 0.3). Handlers built
-// against XLA's own `c_api.h` read these structs, so fields keep their order and width.
+// The binary layout of XLA's typed custom calls (API version 4, FFI versions 0.3 to 0.6). Handlers
+// built against XLA's own `c_api.h` read these structs, so fields keep their order and width.
 #ifndef XLA_PY_FFI_ABI_H_
 #define XLA_PY_FFI_ABI_H_
 
 #include <cstddef>
 #include <cstdint>
+
+#include "status_code.h"
 
 namespace xla_py::ffi {
 
@@ -26,13 +28,19 @@ enum class DataType : int32_t {
   kBF16 = 16,
   kToken = 17,
   kC128 = 18,
+  kS4 = 21,
+  kU4 = 22,
+  kS2 = 26,
+  kU2 = 27,
+  kS1 = 30,
+  kU1 = 31,
+  kF4E2M1FN = 32,
 };
 
 enum class Stage : int32_t { kInstantiate = 0, kPrepare = 1, kInitialize = 2, kExecute = 3 };
 enum class AttributeKind : int32_t { kArray = 1, kDictionary = 2, kScalar = 3, kString = 4 };
 constexpr int32_t kBufferKind = 1;
 
-struct Api;
 struct Error;
 struct Execution;
 struct Future;
@@ -41,6 +49,44 @@ struct Future;
 struct Header {
   size_t struct_size;
   void* extensions = nullptr;
+};
+
+struct Version {
+  Header header{sizeof(Version)};
+  int32_t major = 0, minor = 6;
+};
+
+// The host's functions, in the order of its table. Each takes one struct of arguments.
+// clang-format off
+enum Function {
+  kCreateError, kDescribeError, kDestroyError, kRegisterHandler, kGetStream, kRegisterType,
+  kGetUserData, kSetState, kGetState, kAllocateMemory, kFreeMemory, kSchedule, kCountThreads,
+  kCreateFuture, kSetAvailable, kSetError, kGetRunId, kGetDeviceOrdinal, kFindExtension,
+  kGetOptions, kGetLogicalDevice, kFunctionCount
+};
+// clang-format on
+
+struct Api {
+  Header header{sizeof(Api)};
+  Version version;
+  const void* internal_api = nullptr;
+  void* functions[kFunctionCount];  // An older host's table ends sooner; `header` says where.
+};
+
+template <class A, class B = void>
+struct Args {
+  Header header{offsetof(Args, second) + sizeof(B)};
+  A first;
+  B second;
+};
+template <class A>
+struct Args<A> {
+  Header header{sizeof(Args)};
+  A first;
+};
+
+struct LogicalDevice {
+  int32_t replica, partition, replicas, partitions;
 };
 
 // `dims` are logical. The layout is not passed: the call's constraints fix it.

@@ -1,15 +1,20 @@
 // Each function takes one struct of arguments. Their fields, and the table, are in XLA's order.
 #include "ffi_api.h"
 
+#include <algorithm>
 #include <future>
 #include <map>
 #include <thread>
 #include <utility>
 
+#include "lasting.h"
+#include "run_identity.h"
+
 namespace xla_py::ffi {
 
 struct Error {
   std::string message;
+  StatusCode code = StatusCode::kFailedPrecondition;
 };
 
 // The handler's thread may still be inside `set_value` when the host wakes, so each side holds
@@ -78,28 +83,15 @@ struct Type {
 
 std::mutex types_mutex;
 std::map<const int64_t*, Type>& Types() {
-  static auto& table = *new std::map<const int64_t*, Type>;
-  return table;
+  static Lasting<std::map<const int64_t*, Type>> table;
+  return *table;
 }
 
 Type TypeOf(const int64_t* id) {
   const std::lock_guard lock(types_mutex);
-  return Types()[id];
+  const auto found = Types().find(id);
+  return found == Types().end() ? Type{} : found->second;
 }
-
-template <class... Fields>
-struct Args;
-template <class A>
-struct Args<A> {
-  Header header;
-  A first;
-};
-template <class A, class B>
-struct Args<A, B> {
-  Header header;
-  A first;
-  B second;
-};
 
 struct AllocateArgs {
   Header header;
@@ -123,6 +115,20 @@ struct UserDataArgs {
   void* data;
 };
 
+struct DescribeArgs {
+  Header header;
+  const Error* error;
+  const char* message;
+  StatusCode code;  // Older handlers have no room for it.
+};
+
+struct ExtensionArgs {
+  Header header;
+  Execution* execution;
+  int64_t type;
+  const void* extension;
+};
+
 struct StateArgs {
   Header header;
   HandlerExecution* execution;
@@ -138,8 +144,17 @@ struct ScheduleArgs {
   void* data;
 };
 
-Error* CreateError(Args<const char*, int32_t>* args) { return new Error{args->first}; }
-void GetMessage(Args<Error*, const char*>* args) { args->second = args->first->message.c_str(); }
+Error* CreateError(Args<const char*, StatusCode>* args) {
+  const auto code = static_cast<size_t>(args->second);
+  const bool is_known = code > 0 && code < std::size(kStatusNames);
+  return new Error{args->first ? args->first : "", is_known ? args->second : StatusCode::kUnknown};
+}
+
+void DescribeError(DescribeArgs* args) {
+  args->message = args->error->message.c_str();
+  if (args->header.struct_size > offsetof(DescribeArgs, code)) args->code = args->error->code;
+}
+
 void DestroyError(Args<Error*>* args) { delete args->first; }
 
 Error* Register(void*) { return new Error{"register with xla_py.register_custom_call_target"}; }
@@ -178,7 +193,8 @@ Error* AllocateMemory(AllocateArgs* args) {
   if (args->alignment > 64) return new Error{"scratch memory is aligned to at most 64 bytes"};
   args->data = args->execution->context->allocate(args->size);
   if (args->data) return nullptr;
-  return new Error{"out of memory: cannot allocate " + std::to_string(args->size) + " bytes"};
+  return new Error{"out of memory: cannot allocate " + std::to_string(args->size) + " bytes",
+                   StatusCode::kResourceExhausted};
 }
 
 Error* FreeMemory(FreeArgs* args) {
@@ -219,17 +235,58 @@ Error* SetError(Args<Future*, Error*>* args) {
   return nullptr;
 }
 
-// A context lives as long as its call, so its address tells apart the calls that overlap.
+// As on XLA, the instantiate stage belongs to run 0 on device -1.
 Error* GetRunId(Args<Execution*, int64_t>* args) {
-  args->second = reinterpret_cast<intptr_t>(args->first->context);
+  XlaPyContext* context = args->first->context;
+  if (context && !context->run.id) context->run.id = NewRunId();
+  args->second = context ? context->run.id : 0;
   return nullptr;
 }
 
 Error* GetDeviceOrdinal(Args<Execution*, int32_t>* args) {
-  if (!args->first->context) return TooEarly();
-  args->second = args->first->context->device_ordinal;
+  args->second = args->first->context ? args->first->context->device_ordinal : -1;
   return nullptr;
 }
+
+// We have none. The handler words the error, since it knows the extension's name.
+Error* FindExtension(ExtensionArgs* args) {
+  args->extension = nullptr;
+  return nullptr;
+}
+
+Error* GetOptions(Args<Execution*, const void*>* args) {
+  static constexpr Attributes kNone{};
+  const XlaPyContext* context = args->first->context;
+  args->second = context && context->run.options ? context->run.options : &kNone;
+  return nullptr;
+}
+
+Error* GetLogicalDevice(Args<Execution*, LogicalDevice>* args) {
+  if (!args->first->context) return TooEarly();
+  const XlaPyRun& run = args->first->context->run;
+  args->second = {run.replica, run.partition, run.replicas, run.partitions};
+  return nullptr;
+}
+
+Error* Unknown(void*) {
+  return new Error{"the handler calls a function of a newer FFI than xla_py's, which is 0." +
+                       std::to_string(Version().minor),
+                   StatusCode::kUnimplemented};
+}
+
+// XLA's headers call most functions without a look at the table's size, so it has room to grow.
+struct PaddedApi {
+  template <class... Functions>
+  explicit PaddedApi(Functions*... functions) {
+    static_assert(sizeof...(functions) == kFunctionCount);
+    void** slot = api.functions;
+    ((*slot++ = reinterpret_cast<void*>(functions)), ...);
+    std::fill(std::begin(newer), std::end(newer), Unknown);
+  }
+
+  Api api;
+  Error* (*newer[128])(void*);
+};
 
 void RunStage(const Bundle& bundle, Stage stage, HandlerExecution& execution, CallFrame& frame) {
   Handler* handler = bundle.stages[static_cast<int>(stage)];
@@ -241,32 +298,20 @@ void RunStage(const Bundle& bundle, Stage stage, HandlerExecution& execution, Ca
     std::unique_ptr<Error> late_error(future->outcome.get());
     if (!error) error = std::move(late_error);
   }
-  if (error) throw Failure(error->message);
+  if (!error) return;
+  const char* name = kStatusNames[static_cast<int>(error->code)];
+  throw Failure(error->message + " (" + name + ")", error->code);
 }
 
 }  // namespace
 
-struct Api {
-  Header header{sizeof(Api)};
-  struct {
-    Header header;
-    int32_t major, minor;
-  } version{{sizeof version}, 0, 3};
-  const void* internal_api = nullptr;
-  void* functions[18];
-};
-
 const Api* HostApi() {
-  static const Api api = [](auto*... functions) {
-    static_assert(sizeof...(functions) == std::extent_v<decltype(Api::functions)>);
-    Api api;
-    void** slot = api.functions;
-    ((*slot++ = reinterpret_cast<void*>(functions)), ...);
-    return api;
-  }(CreateError, GetMessage, DestroyError, /*handler*/ Register, GetStream, /*type*/ Register,
-    GetUserData, SetState, GetState, AllocateMemory, FreeMemory, Schedule,
-    CountThreads, CreateFuture, SetAvailable, SetError, GetRunId, GetDeviceOrdinal);
-  return &api;
+  static const PaddedApi table(CreateError, DescribeError, DestroyError, /*handler*/ Register,
+                               GetStream, /*type*/ Register, GetUserData, SetState, GetState,
+                               AllocateMemory, FreeMemory, Schedule, CountThreads, CreateFuture,
+                               SetAvailable, SetError, GetRunId, GetDeviceOrdinal, FindExtension,
+                               GetOptions, GetLogicalDevice);
+  return &table.api;
 }
 
 State Instantiate(const Bundle& bundle, CallFrame frame) {

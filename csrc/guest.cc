@@ -2,9 +2,16 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <unordered_map>
 
 #include "allocator.h"
+#include "interrupts.h"
+#include "lasting.h"
 #include "library/buffers.h"
 #include "thread_pool.h"
 
@@ -12,16 +19,10 @@ namespace xla_py {
 namespace {
 
 constexpr int32_t kMetadataExtension = 1;
-constexpr int32_t kResourceExhausted = 8, kInternal = 13;
-
-struct Version {
-  ffi::Header header;
-  int32_t major, minor;
-};
 
 struct Metadata {
   size_t struct_size;
-  Version version;
+  ffi::Version version;
   uint32_t traits;
 };
 
@@ -33,25 +34,51 @@ struct Extension {
   Metadata* metadata;
 };
 
-struct ErrorArgs {
-  ffi::Header header{sizeof(ErrorArgs)};
-  const char* message;
-  int32_t code;
+struct Admitted {
+  Guest guest;
+  std::shared_mutex in_use;
 };
 
-// The start of the host's table of functions.
-struct HostFunctions {
-  ffi::Header header;
-  Version version;
-  const void* internal;
-  ffi::Error* (*create_error)(ErrorArgs*);
-};
+std::mutex guests_mutex;
+Lasting<std::unordered_map<uint64_t, Admitted>> guests;
 
-ffi::Error* Fail(const ffi::CallFrame& frame, int32_t code, const std::string& message) {
-  ErrorArgs args;
-  args.message = message.c_str();
-  args.code = code;
-  return reinterpret_cast<const HostFunctions*>(frame.api)->create_error(&args);
+// Null if there is none. It stays for as long as `use` holds it.
+const Guest* Find(const ffi::Attributes& attributes, std::shared_lock<std::shared_mutex>& use) {
+  if (attributes.size != 1 || attributes.kinds[0] != ffi::AttributeKind::kScalar) return nullptr;
+  const auto& number = *static_cast<const ffi::Scalar*>(attributes.values[0]);
+  if (number.dtype != ffi::DataType::kU64) return nullptr;
+  const std::lock_guard lock(guests_mutex);
+  const auto found = guests->find(*static_cast<const uint64_t*>(number.value));
+  if (found == guests->end()) return nullptr;
+  use = std::shared_lock(found->second.in_use);
+  return &found->second.guest;
+}
+
+template <class Args>
+ffi::Error* CallHost(const ffi::CallFrame& frame, ffi::Function function, Args& args) {
+  return reinterpret_cast<ffi::Error* (*)(Args*)>(frame.api->functions[function])(&args);
+}
+
+ffi::Error* Fail(const ffi::CallFrame& frame, StatusCode code, const std::string& message) {
+  ffi::Args<const char*, StatusCode> args;
+  args.first = message.c_str();
+  args.second = code;
+  return CallHost(frame, ffi::kCreateError, args);
+}
+
+// Leaves `answer` as it is if the host is too old to be asked, or does not know.
+template <class Answer>
+void Ask(const ffi::CallFrame& frame, ffi::Function function, Answer& answer) {
+  const size_t offset = offsetof(ffi::Api, functions) + function * sizeof(void*);
+  if (offset >= frame.api->header.struct_size) return;
+  ffi::Args<ffi::Execution*, Answer> args;
+  args.first = frame.execution;
+  ffi::Args<ffi::Error*> error;
+  if ((error.first = CallHost(frame, function, args))) {
+    reinterpret_cast<void (*)(void*)>(frame.api->functions[ffi::kDestroyError])(&error);
+  } else {
+    answer = args.second;
+  }
 }
 
 void AppendData(const ffi::Buffers& buffers, std::vector<void*>& pointers) {
@@ -71,15 +98,36 @@ void PreferHugePages(const ffi::Buffer& result) {
 
 }  // namespace
 
+void AdmitGuest(uint64_t number, const Guest& guest) {
+  const std::lock_guard lock(guests_mutex);
+  (*guests)[number].guest = guest;
+}
+
+void DismissGuest(uint64_t number) {
+  std::unique_lock lock(guests_mutex);
+  const auto entry = guests->extract(number);
+  lock.unlock();
+  if (!entry) return;
+  const std::lock_guard after_all_calls(entry.mapped().in_use);
+}
+
 ffi::Error* RunGuest(ffi::CallFrame* frame) noexcept {
   const auto* extension = static_cast<const Extension*>(frame->header.extensions);
   if (extension && extension->kind == kMetadataExtension) {
-    extension->metadata->version = {{sizeof(Version)}, 0, 3};
+    // A host refuses a version that is newer than its own, and in time one that is much older.
+    ffi::Version& version = extension->metadata->version = {};
+    version.minor = std::min(version.minor, frame->api->version.minor);
     extension->metadata->traits = 0;
     return nullptr;
   }
-  const auto* address = static_cast<const ffi::Scalar*>(frame->attributes.values[0]);
-  const Guest& guest = **static_cast<const Guest* const*>(address->value);
+  std::shared_lock<std::shared_mutex> use;
+  const Guest* found = Find(frame->attributes, use);
+  if (!found) {
+    return Fail(*frame, StatusCode::kNotFound,
+                "xla_py.jax.jit: the function's code is not in this process; an executable that "
+                "was saved runs only while the original exists, so compile the function again");
+  }
+  const Guest& guest = *found;
 
   const size_t arg_count = frame->args.size + guest.bound_args.size();
   std::vector<void*> pointers;
@@ -93,15 +141,27 @@ ffi::Error* RunGuest(ffi::CallFrame* frame) noexcept {
   invocation.args = pointers.data();
   invocation.results = pointers.data() + arg_count;
   invocation.workers = NumThreads();
+  if (guest.code.call_sites) {
+    Ask(*frame, ffi::kGetRunId, invocation.run.id);
+    Ask(*frame, ffi::kGetOptions, invocation.run.options);
+    Ask(*frame, ffi::kGetDeviceOrdinal, invocation.device_ordinal);
+  }
   const size_t bytes = guest.arena_bytes + invocation.workers * guest.worker_bytes;
   const std::unique_ptr<void, void (*)(void*)> scratch(Allocate(bytes), Release);
   if (!scratch) {
-    return Fail(*frame, kResourceExhausted,
+    return Fail(*frame, StatusCode::kResourceExhausted,
                 "xla_py is out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
   }
   invocation.scratch = scratch.get();
-  if (Run(guest.code, invocation) == XLA_PY_OK) return nullptr;
-  return Fail(*frame, kInternal, "xla_py: " + invocation.failure);
+  std::optional<interrupts::GuestWatch> watch;
+  if (guest.loops) invocation.cancel = watch.emplace().flag;
+  const int32_t status = Run(guest.code, invocation);
+  if (status == XLA_PY_OK) return nullptr;
+  if (status == XLA_PY_CANCELLED) {
+    return Fail(*frame, StatusCode::kCancelled, "xla_py: Ctrl-C stopped the call");
+  }
+  return Fail(*frame, CodeOr(invocation.failure_code, StatusCode::kInternal),
+              "xla_py: " + invocation.failure);
 }
 
 }  // namespace xla_py

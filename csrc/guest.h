@@ -13,10 +13,16 @@ struct Guest {
   Code code;
   size_t arena_bytes = 0;
   size_t worker_bytes = 0;
+  bool loops = true;
   std::vector<void*> bound_args;  // They follow the arguments that the caller passes.
 };
 
-// A typed FFI handler. The call's one attribute is the address of a Guest, as a u64. Its buffers
+// The host may save a call and load it in another process, so a call names its guest by a number
+// that no other will ever have. Dismissing a guest waits for its calls to end.
+void AdmitGuest(uint64_t number, const Guest& guest);
+void DismissGuest(uint64_t number);
+
+// A typed FFI handler. The call's one attribute is the number of a guest, as a u64. Its buffers
 // are the module's leaves, and it aliases the ones that the module was compiled to overwrite.
 ffi::Error* RunGuest(ffi::CallFrame* frame) noexcept;
 

@@ -1,55 +1,57 @@
-// Turns Ctrl-C into a flag that generated code can poll.
+// Turns Ctrl-C into flags that generated code can poll.
+//
+// Our handler of SIGINT wraps the embedder's, and stays. Setting another displaces it, so one
+// system call shows that nothing has changed, with no need for the embedder's lock. A cancelled
+// call cannot resume, so there are flags only if Ctrl-C is sure to raise an exception.
 #ifndef XLA_PY_INTERRUPTS_H_
 #define XLA_PY_INTERRUPTS_H_
 
 #include <pthread.h>
-#include <signal.h>
 
 #include <cstdint>
 
-namespace xla_py {
+namespace xla_py::interrupts {
 
-// Between `Watch` and `Unwatch`, SIGINT sets the flag and then goes to the handler that it had
-// before. They nest, and are for one thread only.
-class Interrupts {
- public:
-  static const volatile int32_t* Watch() {
-    if (depth_++ == 0) {
-      flag_ = 0;
-      thread_ = pthread_self();
-      struct sigaction action = {};
-      action.sa_sigaction = OnSignal;
-      action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-      sigaction(SIGINT, &action, &previous_);
-    }
-    return &flag_;
-  }
-
-  static void Unwatch() {
-    if (--depth_ == 0) sigaction(SIGINT, &previous_, nullptr);
-  }
-
-  // The child of another thread's fork has no call that would end the watch.
-  static void AfterForkInChild() {
-    while (depth_ > 0 && !pthread_equal(thread_, pthread_self())) Unwatch();
-  }
-
- private:
-  static void OnSignal(int signal, siginfo_t* info, void* context) {
-    flag_ = 1;
-    if (previous_.sa_flags & SA_SIGINFO) {
-      previous_.sa_sigaction(signal, info, context);
-    } else if (previous_.sa_handler != SIG_DFL && previous_.sa_handler != SIG_IGN) {
-      previous_.sa_handler(signal);
-    }
-  }
-
-  static inline volatile int32_t flag_ = 0;
-  static inline int depth_ = 0;
-  static inline pthread_t thread_;
-  static inline struct sigaction previous_;
+struct Embedder {
+  pthread_t main_thread;  // Where Ctrl-C raises.
+  // Calls WrapHandler, while nothing else can set a handler.
+  void (*rewrap)();
+  // Lets Ctrl-C's exception take the place of the error that another runtime is about to report.
+  void (*raise_next)();
+  // False on a thread that another runtime started for itself.
+  bool (*owns_this_thread)();
 };
 
-}  // namespace xla_py
+// Before all else, and again in a forked child.
+void Configure(const Embedder& embedder);
+
+// `raises` says whether the handler that SIGINT has now stops the main thread's work.
+void WrapHandler(bool raises);
+
+// A flag for one call, which Ctrl-C sets at once; null unless this is the main thread. The caller
+// may set it too. Each flag must be given back, the last one first.
+volatile int32_t* Watch();
+void Unwatch();
+// The same, for a call that returns to the embedder through another runtime.
+void UnwatchAsGuest();
+
+// A flag for a call that the embedder does not wait in. It may hold the only copy of a state that
+// is about to be saved, so it has a second after Ctrl-C in which to finish. May be null.
+const volatile int32_t* WatchFromAfar();
+
+// Whichever suits the thread that another runtime has called us on.
+class GuestWatch {
+ public:
+  GuestWatch();
+  GuestWatch(const GuestWatch&) = delete;
+  ~GuestWatch();
+
+  const volatile int32_t* flag;
+
+ private:
+  bool is_main_;
+};
+
+}  // namespace xla_py::interrupts
 
 #endif  // XLA_PY_INTERRUPTS_H_

@@ -20,6 +20,7 @@ void ParallelForInContext(XlaPyContext* context, XlaPyTask task, void* closure, 
 void Fail(XlaPyContext* context, const XlaPyCallSite* site, const char* message, size_t length) {
   InvocationOf(context).failed_site = site;
   InvocationOf(context).failure.assign(message, length);
+  InvocationOf(context).failure_code = context->failure_code;
 }
 
 }  // namespace
@@ -37,6 +38,7 @@ int32_t Run(const Code& code, Invocation& invocation) noexcept {
   context.device_ordinal = invocation.device_ordinal;
   context.host = &invocation;
   context.communicator = invocation.communicator;
+  context.run = invocation.run;
   const DefaultFloatMode mode;
   const int32_t status =
       code.entry(&context, invocation.args, invocation.results, invocation.scratch);

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "run_identity.h"
 #include "xla_py/context.h"
 
 namespace xla_py {
@@ -22,12 +23,14 @@ struct Invocation {
   void* scratch = nullptr;
   int32_t workers = 1;
   int32_t device_ordinal = 0;
+  XlaPyRun run = RunOn();
   const volatile int32_t* cancel = nullptr;  // Null if nothing cancels the call.
   XlaPyCommunicator* communicator = nullptr;
   void* owner = nullptr;  // The embedder's handle on the buffers, for custom calls that lend them.
   bool used_pool = false;
   const XlaPyCallSite* failed_site = nullptr;
   std::string failure;
+  int32_t failure_code = 0;
 };
 
 // Returns an XlaPyStatus. The code runs in the default floating-point mode.

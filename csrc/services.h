@@ -3,6 +3,7 @@
 #define XLA_PY_SERVICES_H_
 
 #include "allocator.h"
+#include "interrupts.h"
 #include "run.h"
 #include "thread_pool.h"
 #include "transpose.h"
@@ -15,11 +16,15 @@ struct Services {
   decltype(&Release) release;
   decltype(&NumThreads) num_threads;
   decltype(&CopyToDense) copy_to_dense;
+  decltype(&interrupts::Watch) watch;
+  decltype(&interrupts::UnwatchAsGuest) unwatch;
 };
 
 // Only the extension that links the core may call this.
 inline const Services* OwnServices() {
-  static const Services services{Run, Allocate, Release, NumThreads, CopyToDense};
+  static const Services services{
+      Run, Allocate, Release, NumThreads, CopyToDense,
+      interrupts::Watch, interrupts::UnwatchAsGuest};
   return &services;
 }
 

@@ -18,6 +18,7 @@
 #include <mutex>
 #include <thread>
 
+#include "lasting.h"
 #include "machine.h"
 
 namespace xla_py {
@@ -61,6 +62,7 @@ struct Worker {
   alignas(kLine) std::atomic<bool> asleep{false};
   std::mutex mutex;
   std::condition_variable woken;
+  std::thread thread;
 };
 
 template <class Condition>
@@ -73,11 +75,10 @@ bool SpinBriefly(const Condition& holds) {
 
 class Pool {
  public:
-  Pool() { workers_[0] = std::make_unique<Worker>(); }
-
   // False, having run nothing, if the pool is busy.
   bool TryRun(int workers, XlaPyTask task, void* closure, int64_t blocks) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!workers_[0]) workers_[0] = std::make_unique<Worker>();
     if (workers > started_) workers = Start(workers);
     if (!expecting_.load(std::memory_order_relaxed)) Expect(true);
     const int64_t pieces = std::min<int64_t>(kMaxPieces, (blocks - 1) / workers + 1);
@@ -94,6 +95,16 @@ class Pool {
 
   void Expect(bool more) { expecting_.store(more, std::memory_order_relaxed); }
 
+  // A ticket with no pieces tells the workers to leave.
+  void Stop() {
+    const Ticket ticket{++jobs_, uint64_t(started_ - 1), 0};
+    ticket_.store(ticket);
+    WakeChildren(ticket, 0);
+    for (int i = 1; i < started_; ++i) workers_[i]->thread.join();
+    for (std::unique_ptr<Worker>& worker : workers_) worker.reset();
+    started_ = 1;
+  }
+
  private:
   bool IsFinished(Ticket ticket, int owner) const {
     return workers_[owner]->finished_job.load(std::memory_order_acquire) >= ticket.job;
@@ -109,7 +120,7 @@ class Pool {
     try {
       for (; started_ < workers; ++started_) {
         workers_[started_] = std::make_unique<Worker>();
-        std::thread(&Pool::Serve, this, started_).detach();
+        workers_[started_]->thread = std::thread(&Pool::Serve, this, started_);
       }
     } catch (const std::exception&) {
       workers = started_;
@@ -123,6 +134,7 @@ class Pool {
     for (Ticket ticket{};;) {
       ticket = AwaitJob(self, ticket.job);
       WakeChildren(ticket, self);
+      if (!ticket.pieces) return;
       Drain(ticket, self, self);
       if (SpinBriefly([&] { return ticket_.load().job != ticket.job; })) continue;
       // Only the caller visits every share: if all did, the traffic would grow quadratically.
@@ -237,11 +249,9 @@ class Pool {
   alignas(kLine) std::unique_ptr<Worker> workers_[kMaxThreads];
 };
 
-// Never deleted, since workers outlive `main`. A forked child has none of them, and starts anew.
-Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
-  return new Pool;
-}();
+// A forked child has none of the workers, and starts anew.
+Lasting<Pool> pool;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool.Renew(); });
 
 std::atomic<int> num_threads{std::min(UsableCpus(), kMaxThreads)};
 
@@ -258,5 +268,7 @@ void ParallelFor(int workers, XlaPyTask task, void* closure, int64_t blocks) {
 }
 
 void RestPool() { pool->Expect(false); }
+
+void StopPool() { pool->Stop(); }
 
 }  // namespace xla_py

@@ -21,6 +21,9 @@ void ParallelFor(int workers, XlaPyTask task, void* closure, int64_t blocks);
 // Says that no job is about to follow, so workers need not stay awake for one.
 void RestPool();
 
+// Ends the threads, for a library that is being unloaded. No job may be running.
+void StopPool();
+
 }  // namespace xla_py
 
 #endif  // XLA_PY_THREAD_POOL_H_

@@ -35,7 +35,7 @@ bool Match(const XlaPyCollective& a, const XlaPyCollective& b) {
 
 class Team {
  public:
-  explicit Team(int count) : devices_(count), running_(count) {
+  Team(int count, volatile int32_t* flag) : devices_(count), running_(count), flag_(flag) {
     for (int number = 0; number < count; ++number) {
       Device& device = devices_[number];
       device.run = [](XlaPyCommunicator* self, const XlaPyCollective* call) {
@@ -48,7 +48,7 @@ class Team {
   }
 
   void Work(int number, const DeviceTask& task) {
-    Finish(number, task(&devices_[number], &stopped_));
+    Finish(number, task(&devices_[number], flag_));
   }
 
   void Finish(int number, bool succeeded) {
@@ -193,7 +193,8 @@ class Team {
     if (stopped_) return;
     culprit_ = culprit;
     reason_ = std::move(reason);
-    __atomic_store_n(&stopped_, 1, __ATOMIC_RELAXED);  // Loops poll it without the lock.
+    stopped_ = true;
+    __atomic_store_n(flag_, 1, __ATOMIC_RELAXED);  // Loops poll it without the lock.
     changed_.notify_all();
   }
 
@@ -201,15 +202,17 @@ class Team {
   std::mutex mutex_;
   std::condition_variable changed_;
   int running_;  // Devices that neither wait for a group nor have finished.
-  volatile int32_t stopped_ = 0;
+  volatile int32_t* const flag_;
+  bool stopped_ = false;
   int culprit_ = -1;
   std::string reason_;
 };
 
 }  // namespace
 
-int RunOnThreads(int device_count, const DeviceTask& task) {
-  Team team(device_count);
+int RunOnThreads(int device_count, const DeviceTask& task, volatile int32_t* stop) {
+  volatile int32_t own_flag = 0;
+  Team team(device_count, stop ? stop : &own_flag);
   std::vector<std::thread> threads;
   threads.reserve(device_count);
   try {

@@ -25,8 +25,9 @@ using DeviceTask = std::function<bool(XlaPyCommunicator* peers, const volatile i
 
 // Runs `task` once for each device, device 0 on the calling thread, and waits for all. Returns the
 // first device to fail, or -1. A failure or a deadlock fails every collective that still waits.
-// Throws std::system_error if a thread cannot start.
-int RunOnThreads(int device_count, const DeviceTask& task);
+// `stop`, if given, is the flag that tasks get, so the caller can cancel them too. Throws
+// std::system_error if a thread cannot start.
+int RunOnThreads(int device_count, const DeviceTask& task, volatile int32_t* stop = nullptr);
 
 }  // namespace xla_py
 

@@ -3,6 +3,7 @@
 
 #include "call_status.h"
 #include "cuda/operation.h"
+#include "run_identity.h"
 
 namespace xla_py::cuda {
 namespace {
@@ -14,6 +15,7 @@ struct HandlerContext : XlaPyContext {
     workers = 1;
     device_ordinal = home.device->ordinal;
     stream = launch.queue;
+    run = RunOn(launch.run_id);
     fail = [](XlaPyContext* context, const XlaPyCallSite*, const char* message, size_t length) {
       static_cast<HandlerContext*>(context)->failure.assign(message, length);
     };
@@ -38,7 +40,37 @@ struct HandlerContext : XlaPyContext {
   std::vector<std::unique_ptr<Memory>> scratch;
 };
 
+struct DeviceRoom {
+  void* Allocate(size_t bytes) {
+    return Pointer(blocks.emplace_back(std::make_unique<Memory>(stream, bytes))->address);
+  }
+
+  void Convert(Converter convert, void* target, const void* source, const NarrowBuffer& buffer) {
+    std::vector<uint8_t> before(buffer.count), after(buffer.count);
+    driver().cuMemcpyDtoHAsync_v2(before.data(), AddressOf(source), buffer.count, stream.queue);
+    stream.Synchronize();
+    convert(after.data(), before.data(), buffer);
+    driver().cuMemcpyHtoDAsync_v2(AddressOf(target), after.data(), buffer.count, stream.queue);
+    stream.Synchronize();
+  }
+
+  Stream& stream;
+  std::vector<std::unique_ptr<Memory>> blocks{};
+};
+
 }  // namespace
+
+Operation WithPacking(Operation call, Packing packing) {
+  if (packing.empty()) return call;
+  const auto run = [=](Launch launch) {
+    DeviceRoom room{launch.stream};
+    packing.Around(launch.buffers, room, [&](void** packed) {
+      launch.buffers = packed;
+      call.run(launch);
+    });
+  };
+  return {run, 0, false};
+}
 
 Operation MakeUntypedCall(void* function, int api_version, std::string opaque) {
   using Original = void(Handle, void**, const char*, size_t);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cuda/device.h"
+#include "packing.h"
 #include "xla_py/context.h"
 
 namespace xla_py::cuda {
@@ -17,6 +18,7 @@ struct Launch {
   Handle queue;  // The stream's queue, or its recorder.
   void** buffers;
   void* workspace;
+  int64_t run_id;
 };
 
 struct Operation {
@@ -47,6 +49,9 @@ Operation MakeSolver(Stream& stream, const std::string& routine, const Attribute
 // For API versions 1 to 3, and for version 4.
 Operation MakeUntypedCall(void* function, int api_version, std::string opaque);
 Operation MakeTypedCall(const XlaPyCallSite* site);
+
+// Packs on the host, so it waits for the stream. This is `call` itself if nothing needs packing.
+Operation WithPacking(Operation call, Packing packing);
 
 // What the libraries call one of our element types.
 struct ElementType {

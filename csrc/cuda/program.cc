@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/graphs.h"
+#include "run_identity.h"
 
 namespace xla_py::cuda {
 namespace {
@@ -60,7 +61,7 @@ void Frame::Enqueue(const Step& step, Handle queue) const {
   std::vector<void*> buffers(step.slots.size());
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = Pointer(At(step.slots[i]));
   try {
-    step.operation.run({stream, queue, buffers.data(), Pointer(memories.back())});
+    step.operation.run({stream, queue, buffers.data(), Pointer(memories.back()), run_id});
   } catch (const Error& error) {
     if (step.label < 0) throw;
     throw CallError(step.label, error.what());
@@ -117,7 +118,7 @@ std::vector<MemoryPointer> Program::Run(Stream& stream, const std::vector<Memory
   if (stream.device != &device_) throw Error("the program was loaded on another device");
   const Active active(device_);
   const std::lock_guard lock(stream.mutex);
-  Frame frame{stream, {}, poll};
+  Frame frame{stream, {}, poll, NewRunId()};
   for (const auto* inputs : {&arguments, &constants_}) {
     for (const MemoryPointer& memory : *inputs) {
       if (memory) memory->ReadOn(stream);

@@ -46,6 +46,7 @@ struct Frame {
   std::vector<Address> memories;  // The last is the libraries' workspace.
   // Called on each trip of a loop that the host drives. It throws to stop the program.
   const std::function<void()>& poll;
+  int64_t run_id;
 };
 
 // Kernels compiled for a device. They are unloaded when the last operation that uses them goes.

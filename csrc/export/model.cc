@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <new>
 #include <stdexcept>
+#include <vector>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -19,6 +21,11 @@
 #include "thread_pool.h"
 
 extern "C" const xla_py::exported::Model xla_py_model;
+
+// Frees what the C++ library sets aside for exceptions. We hold a private copy of it.
+namespace __gnu_cxx {
+__attribute__((weak)) void __freeres() noexcept;
+}
 
 namespace xla_py::exported {
 namespace {
@@ -69,10 +76,23 @@ void CheckCpu() {
                                    ", and this CPU lacks " + missing};
 }
 
+// Exit handlers run before a library's destructors when the process exits, and after them when the
+// library is unloaded. Only then is it sure that no call is running, and that none will follow.
+bool is_exiting = false;
+
+__attribute__((destructor)) void FreeAllIfUnloaded() {
+  if (is_exiting) return;
+  StopPool();
+  if (FreeSites) FreeSites();
+  ReleaseCachedMemory();
+  if (__gnu_cxx::__freeres) __gnu_cxx::__freeres();
+}
+
 // Made by the first call. If that throws, the next call tries again.
 const Code& PreparedCode() {
   static const Code code = [] {
     CheckCpu();
+    std::atexit([] { is_exiting = true; });
     return Code{model.entry, model.constants.data, model.sites.size ? BindSites(model) : nullptr};
   }();
   return code;
@@ -80,13 +100,48 @@ const Code& PreparedCode() {
 
 void CheckPointers(Span<Leaf> leaves, const void* const* pointers) {
   for (int64_t i = 0; i < leaves.size; ++i) {
-    const auto [name, alignment] = leaves.data[i];
+    const auto [name, alignment, bytes] = leaves.data[i];
     if (!alignment) continue;
     if (!pointers || !pointers[i]) throw Error{kInvalidArgument, String(name) + " is null"};
     if (reinterpret_cast<uintptr_t>(pointers[i]) & (alignment - 1)) {
       throw Error{kInvalidArgument,
                   String(name) + " is not aligned to " + std::to_string(alignment) + " bytes"};
     }
+  }
+}
+
+struct Extent {
+  uintptr_t start, end;
+  const Leaf* leaf;
+  bool is_result;
+};
+
+// In order of address, a result must start after all that came before, and an argument after the
+// results that did.
+void CheckOverlaps(const void* const* args, void* const* results) {
+  constexpr size_t kOnStack = 32;
+  const size_t most = model.args.size + model.results.size;
+  Extent on_stack[kOnStack];
+  std::vector<Extent> on_heap(most > kOnStack ? most : 0);
+  Extent* const first = on_heap.empty() ? on_stack : on_heap.data();
+  Extent* last = first;
+  const auto add = [&](Span<Leaf> leaves, const void* const* pointers, bool is_result) {
+    for (int64_t i = 0; i < leaves.size; ++i) {
+      if (!leaves.data[i].bytes) continue;
+      const auto start = reinterpret_cast<uintptr_t>(pointers[i]);
+      *last++ = {start, start + leaves.data[i].bytes, leaves.data + i, is_result};
+    }
+  };
+  add(model.args, args, false);
+  add(model.results, results, true);
+  std::sort(first, last, [](const Extent& a, const Extent& b) { return a.start < b.start; });
+  const Extent* furthest = first;
+  for (const Extent* next = first + 1; next < last; ++next) {
+    if (next->start < furthest->end && (next->is_result || furthest->is_result)) {
+      throw Error{kInvalidArgument,
+                  String(next->leaf->name) + " overlaps " + String(furthest->leaf->name)};
+    }
+    if (next->end > furthest->end) furthest = next;
   }
 }
 
@@ -125,6 +180,7 @@ void Call(const void* const* args, void* const* results, const Options& options)
   CheckOptions(options, bytes);
   CheckPointers(model.args, args);
   CheckPointers(model.results, results);
+  CheckOverlaps(args, results);
 
   alignas(kScratchAlignment) char on_stack[kStackScratchBytes];
   std::unique_ptr<void, void (*)(void*)> allocated(nullptr, Release);

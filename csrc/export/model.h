@@ -33,7 +33,7 @@ struct Feature {
 // An argument or a result. The alignment is zero if it has no bytes, and any pointer will do.
 struct Leaf {
   Span<char> name;
-  int64_t alignment;
+  int64_t alignment, bytes;
 };
 
 struct SiteBuffer {
@@ -73,9 +73,10 @@ struct Model {
   const XlaPyTarget* (*user_targets)();  // Null if every site is a built-in.
 };
 
-// One pointer for each site, valid for ever. Throws if a target is missing. Weak, since a module
-// without sites is linked without the custom-call host.
+// One pointer for each site, valid until FreeSites. Throws if a target is missing. Weak, since a
+// module without sites is linked without the custom-call host.
 __attribute__((weak)) const XlaPyCallSite* const* BindSites(const Model& model);
+__attribute__((weak)) void FreeSites();
 
 }  // namespace xla_py::exported
 

@@ -42,7 +42,7 @@ void* UserTarget(const Model& model, const std::string& name) {
   throw ffi::Failure("nothing in this program registers the custom-call target \"" + name + "\"");
 }
 
-SitePointer Bind(const Model& model, const Site& site) {
+SitePointer BindToTarget(const Model& model, const Site& site) {
   const std::string name = String(site.target);
   if (site.api_version != kTypedFfi) {
     return BindUntyped(UserTarget(model, name), site.api_version, site.operands.size,
@@ -58,10 +58,19 @@ SitePointer Bind(const Model& model, const Site& site) {
                    AttributesOf(site.attributes));
 }
 
+SitePointer Bind(const Model& model, const Site& site) {
+  const SitePointer bound = BindToTarget(model, site);
+  if (site.is_builtin) return bound;
+  return WithPacking(bound, {TypesOf(site.operands), TypesOf(site.results)});
+}
+
 struct BoundSites {
   std::vector<SitePointer> owners;
   std::vector<const XlaPyCallSite*> pointers;
 };
+
+// Not deleted at exit, when a call may be running.
+const BoundSites* kept = nullptr;
 
 }  // namespace
 
@@ -71,9 +80,13 @@ const XlaPyCallSite* const* BindSites(const Model& model) {
   for (const Site& site : model.sites) {
     bound->pointers.push_back(bound->owners.emplace_back(Bind(model, site)).get());
   }
-  // Never deleted, since a call may be running while the process exits.
-  static const BoundSites* const kept = bound.release();
+  kept = bound.release();
   return kept->pointers.data();
+}
+
+void FreeSites() {
+  delete kept;
+  ffi::ForgetBuiltinsAndSymbols();
 }
 
 }  // namespace xla_py::exported

@@ -37,7 +37,7 @@ void VisitInexact(DataType type, const Visitor& visitor) {
   visitor(std::complex<double>{});
 }
 
-// Every type that DataType does not list is stored in one byte.
+// Every type that is not listed here is stored in one byte.
 constexpr int ElementBytes(DataType type) {
   switch (type) {
     case DataType::kS16:

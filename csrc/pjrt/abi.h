@@ -8,11 +8,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "pjrt/slots.h"
+#include "status_code.h"
 
 namespace xla_py::pjrt {
 
@@ -73,21 +76,23 @@ struct OwnedText {
 };
 
 struct NamedValue {
-  enum Kind : int32_t { kString, kInteger, kIntegers, kFloat };
+  enum Kind : int32_t { kString, kInteger, kIntegers, kFloat, kBool };
 
   Header header{sizeof(NamedValue)};
   Text name;
   Kind kind;
   union {
+    const char* string;
     int64_t integer;
     const int64_t* integers;
     float real;
+    bool truth;
   };
   size_t count = 1;
 };
 
 // PJRT's own numbering of element types, which is not that of HLO.
-enum class ElementType : int32_t { kToken = 23 };
+enum class ElementType : int32_t { kToken = 23, kLastKnown = 34 };
 
 struct MemoryLayout {
   enum Kind : int32_t { kTiled, kStrides };
@@ -101,17 +106,17 @@ struct MemoryLayout {
   Kind kind;
 };
 
-enum class ErrorCode : int32_t {
-  kInvalidArgument = 3,
-  kResourceExhausted = 8,
-  kUnimplemented = 12,
-  kInternal = 13,
-};
-
 // What our functions throw. The table turns it into an error for the caller.
 struct Failure : std::runtime_error {
-  Failure(ErrorCode code, const std::string& message) : runtime_error(message), code(code) {}
-  ErrorCode code;
+  Failure(StatusCode code, const std::string& message) : runtime_error(message), code(code) {}
+  StatusCode code;
+};
+
+// The embedder's wish to stop, such as Ctrl-C. It counts for more than any other failure.
+struct Exit : Failure {
+  Exit(const std::string& message, std::function<void()> resume)
+      : Failure(StatusCode::kCancelled, message), resume(std::move(resume)) {}
+  std::function<void()> resume;  // For the thread that is about to return the error.
 };
 
 struct Error;
@@ -120,6 +125,13 @@ struct Error;
 Error* CurrentError();
 
 using Function = Error* (*)(void* args);
+
+// A newer caller's struct has more fields than ours, and it may read them as answers.
+inline void ZeroUnknownFields(void* args, size_t known_bytes) {
+  const size_t bytes = static_cast<Header*>(args)->struct_size;
+  if (bytes <= known_bytes) return;
+  std::memset(static_cast<char*>(args) + known_bytes, 0, bytes - known_bytes);
+}
 
 // Wraps a lambda that captures nothing, and takes its struct by reference, as a C function.
 template <class Body>
@@ -130,6 +142,7 @@ class Guarded {
     return [](void* args) -> Error* {
       try {
         target_(*static_cast<Args*>(args));
+        ZeroUnknownFields(args, sizeof(Args));
         return nullptr;
       } catch (...) {
         return CurrentError();
@@ -150,6 +163,12 @@ struct Slot {
     function = Guarded<Body>::Of(body);
   }
   Function function = nullptr;
+};
+
+// Follows a table. A newer caller that does not look at the table's size finds errors here.
+struct NewerSlots {
+  NewerSlots();
+  Function functions[128];
 };
 
 struct Extension {
@@ -181,8 +200,11 @@ struct Api {
 
 struct Tables {
   Api api;
+  NewerSlots after_api;
   LayoutsExtension layouts;
+  NewerSlots after_layouts;
   ShardingsExtension shardings;
+  NewerSlots after_shardings;
 };
 
 // Each file fills in the functions for its own objects.

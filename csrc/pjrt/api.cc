@@ -14,18 +14,18 @@ struct Error {
       *data = error->message.data();
       *size = error->message.size();
     };
-    ErrorCode (*code)(const Error*) = [](const Error* error) { return error->code; };
+    StatusCode (*code)(const Error*) = [](const Error* error) { return error->code; };
     void (*visit_payloads)(const Error*, void*, void*) = [](const Error*, void*, void*) {};
   };
 
   const Functions* functions;
-  ErrorCode code;
+  StatusCode code;
   std::string message;
 };
 
 namespace {
 
-Error* NewError(ErrorCode code, std::string message) {
+Error* NewError(StatusCode code, std::string message) {
   static const Error::Functions functions;
   return new Error{&functions, code, std::move(message)};
 }
@@ -33,7 +33,7 @@ Error* NewError(ErrorCode code, std::string message) {
 void DefineErrors(Api& api) {
   api.Error_Destroy = [](Command<Error>& a) { delete a.object; };
   api.Error_Message = [](Query<Error, Text>& a) { a.answer = a.object->message; };
-  api.Error_GetCode = [](Query<Error, ErrorCode>& a) { a.answer = a.object->code; };
+  api.Error_GetCode = [](Query<Error, StatusCode>& a) { a.answer = a.object->code; };
   api.Error_ForEachPayload = [](Command<Error>&) {};
 }
 
@@ -41,7 +41,7 @@ const Tables* MakeTables() {
   auto* tables = new Tables;
 #define XLA_PY_REFUSE(name)                                                                   \
   tables->api.name.function = [](void*) {                                                     \
-    return NewError(ErrorCode::kUnimplemented, "xla_py does not implement PJRT_" #name);      \
+    return NewError(StatusCode::kUnimplemented, "xla_py does not implement PJRT_" #name);      \
   };
   XLA_PY_PJRT_SLOTS(XLA_PY_REFUSE)
 #undef XLA_PY_REFUSE
@@ -57,15 +57,26 @@ const Tables* MakeTables() {
 
 }  // namespace
 
+NewerSlots::NewerSlots() {
+  for (Function& function : functions) {
+    function = [](void*) {
+      return NewError(StatusCode::kUnimplemented, "this function of PJRT is newer than xla_py");
+    };
+  }
+}
+
 Error* CurrentError() {
   try {
     throw;
+  } catch (const Exit& exit) {
+    exit.resume();
+    return NewError(exit.code, exit.what());
   } catch (const Failure& failure) {
     return NewError(failure.code, failure.what());
   } catch (const std::bad_alloc&) {
-    return NewError(ErrorCode::kResourceExhausted, "out of memory");
+    return NewError(StatusCode::kResourceExhausted, "out of memory");
   } catch (const std::exception& error) {
-    return NewError(ErrorCode::kInternal, error.what());
+    return NewError(StatusCode::kInternal, error.what());
   }
 }
 

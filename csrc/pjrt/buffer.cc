@@ -15,6 +15,9 @@ size_t ElementBytes(ElementType type) {
   // Pred, the signed and the unsigned integers, f16, f32, f64, bf16, c64 and c128.
   constexpr size_t kWide[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2, 8, 16};
   const auto number = static_cast<size_t>(type);
+  if (type > ElementType::kLastKnown) {
+    throw Failure(StatusCode::kUnimplemented, "this element type is newer than xla_py");
+  }
   return number < std::size(kWide) ? kWide[number] : type != ElementType::kToken;
 }
 
@@ -82,7 +85,7 @@ struct DefaultLayoutArgs {
 Layout LayoutOr(const MemoryLayout* given, Layout otherwise) {
   if (!given) return otherwise;
   if (given->kind != MemoryLayout::kTiled || given->tile_count) {
-    throw Failure(ErrorCode::kUnimplemented, "xla_py's layouts have no tiles and no strides");
+    throw Failure(StatusCode::kUnimplemented, "xla_py's layouts have no tiles and no strides");
   }
   return {given->values.vector()};
 }
@@ -145,7 +148,7 @@ void ToHost(ToHostArgs& a) {
     return;
   }
   if (a.size < type.bytes) {
-    throw Failure(ErrorCode::kInvalidArgument, "the host's array is smaller than the buffer");
+    throw Failure(StatusCode::kInvalidArgument, "the host's array is smaller than the buffer");
   }
   const ArrayType wanted(type.element, type.dims, LayoutOr(a.layout, type.layout));
   Fill(a.target, wanted, a.buffer->Read().get(), type.Strides());
@@ -155,7 +158,7 @@ void ToHost(ToHostArgs& a) {
 void RawToHost(RawToHostArgs& a) {
   const auto bytes = static_cast<int64_t>(a.buffer->type->bytes);
   if (a.offset < 0 || a.size < 0 || a.size > bytes - a.offset) {
-    throw Failure(ErrorCode::kInvalidArgument, "the bytes to copy are not all in the buffer");
+    throw Failure(StatusCode::kInvalidArgument, "the bytes to copy are not all in the buffer");
   }
   std::memcpy(a.target, static_cast<char*>(a.buffer->Read().get()) + a.offset, a.size);
   a.done = ReadyEvent();
@@ -201,10 +204,10 @@ ArrayType::ArrayType(ElementType element, std::vector<int64_t> extents, Layout o
   const auto all = Layout::RowMajor(dims.size()).minor_to_major;
   const auto& given = layout.minor_to_major;
   if (dims.size() > kMaxRank) {
-    throw Failure(ErrorCode::kUnimplemented, "an array has at most 64 dimensions");
+    throw Failure(StatusCode::kUnimplemented, "an array has at most 64 dimensions");
   }
   if (!std::is_permutation(all.begin(), all.end(), given.begin(), given.end())) {
-    throw Failure(ErrorCode::kInvalidArgument, "a layout must list each dimension once");
+    throw Failure(StatusCode::kInvalidArgument, "a layout must list each dimension once");
   }
   if (std::count(dims.begin(), dims.end(), 0)) bytes = 0;
   for (const int64_t extent : dims) {
@@ -225,7 +228,7 @@ std::vector<int64_t> ArrayType::Strides() const {
 Storage NewStorage(size_t bytes) {
   const Services& services = *TheHost().services;
   if (void* data = services.allocate(std::max<size_t>(bytes, 1))) return {data, services.release};
-  throw Failure(ErrorCode::kResourceExhausted,
+  throw Failure(StatusCode::kResourceExhausted,
                 "out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
 }
 
@@ -237,7 +240,7 @@ Storage CopyOf(const ArrayType& type, const void* source, const std::vector<int6
 
 Storage Buffer::Read() {
   const std::lock_guard lock(mutex_);
-  if (!storage_) throw Failure(ErrorCode::kInvalidArgument, "Buffer has been deleted or donated.");
+  if (!storage_) throw Failure(StatusCode::kInvalidArgument, "Buffer has been deleted or donated.");
   return storage_;
 }
 
@@ -269,7 +272,7 @@ void Buffer::Pin() {
 void Buffer::Unpin() {
   Storage released;
   const std::lock_guard lock(mutex_);
-  if (pins_.empty()) throw Failure(ErrorCode::kInvalidArgument, "the buffer has no view to drop");
+  if (pins_.empty()) throw Failure(StatusCode::kInvalidArgument, "the buffer has no view to drop");
   released.swap(pins_.back());
   pins_.pop_back();
 }

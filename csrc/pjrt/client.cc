@@ -80,7 +80,7 @@ void CreateClient(CreateArgs& a) {
     if (option.kind != NamedValue::kInteger) continue;
     if (ToString(option.name) == "device_count") device_count = static_cast<int>(option.integer);
     if (ToString(option.name) == "num_nodes" && option.integer > 1) {
-      throw Failure(ErrorCode::kUnimplemented, "xla_py's devices cannot join jax.distributed");
+      throw Failure(StatusCode::kUnimplemented, "xla_py's devices cannot join jax.distributed");
     }
   }
   a.client = new Client(device_count);
@@ -134,7 +134,7 @@ Memory* Device::MemoryOfKind(const std::string& kind) const {
   for (Memory* memory : memories) {
     if (memory->kind == kind) return memory;
   }
-  throw Failure(ErrorCode::kInvalidArgument, text + " has no memory of kind " + kind);
+  throw Failure(StatusCode::kInvalidArgument, text + " has no memory of kind " + kind);
 }
 
 Client::Client(int device_count) {
@@ -159,7 +159,7 @@ Client::Client(int device_count) {
 
 Device* Client::DeviceWithId(int64_t id) const {
   if (id >= 0 && static_cast<size_t>(id) < devices.size()) return devices[id];
-  throw Failure(ErrorCode::kInvalidArgument, "there is no device " + std::to_string(id) +
+  throw Failure(StatusCode::kInvalidArgument, "there is no device " + std::to_string(id) +
                                                  "; XLA_PY_CPU_DEVICES sets how many there are");
 }
 

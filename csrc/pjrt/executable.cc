@@ -6,6 +6,7 @@
 
 #include "collectives/threads.h"
 #include "pjrt/event.h"
+#include "pjrt/options.h"
 
 namespace xla_py::pjrt {
 namespace {
@@ -151,14 +152,6 @@ struct DeserializeArgs {
   Text new_options;
 };
 
-struct ExecuteOptions {
-  Header header;
-  void* transfer_callbacks[2];
-  size_t transfer_counts[2];
-  int launch_id;
-  Span<int64_t> not_donatable;
-};
-
 struct ExecuteArgs {
   Header header;
   Handle* object;
@@ -180,12 +173,12 @@ struct MemoryUse {
   struct {
     int64_t code, arguments, results, aliased, temporary;
   } device, host;
-  int64_t peak;
+  int64_t peak, total, allocated, held_throughout, unpadded_peak;
 };
 
 void Compile(CompileArgs& a) {
   if (ToString(a.program->format) != kSourceFormat) {
-    throw Failure(ErrorCode::kUnimplemented, "xla_py's plugin takes programs as StableHLO");
+    throw Failure(StatusCode::kUnimplemented, "xla_py's plugin takes programs as StableHLO");
   }
   const std::string source(a.program->code, a.program->size);
   a.executable = new Handle(std::make_shared<Loaded>(*a.client, source, ToString(a.options)));
@@ -202,20 +195,46 @@ void Deserialize(DeserializeArgs& a) {
   const size_t size = std::strtoull(bytes.c_str(), &end, 10);
   const size_t start = end + 1 - bytes.c_str();
   if (*end != ':' || size > bytes.size() - start) {
-    throw Failure(ErrorCode::kInvalidArgument, "this is not an executable that xla_py saved");
+    throw Failure(StatusCode::kInvalidArgument, "this is not an executable that xla_py saved");
   }
   const auto options = a.new_options.size ? ToString(a.new_options) : bytes.substr(start, size);
   const auto source = bytes.substr(start + size);
   a.executable = new Handle(std::make_shared<Loaded>(*a.client, source, options));
 }
 
+void RunAll(const Executable& executable, std::vector<Launch>& launches,
+            const ExecuteOptions& options) {
+  const Services& services = *TheHost().services;
+  const auto unwatch = [&](volatile int32_t*) { services.unwatch(); };
+  const std::unique_ptr<volatile int32_t, decltype(unwatch)> ctrl_c(
+      executable.loops ? services.watch() : nullptr, unwatch);
+  const std::unique_ptr<Dictionary> custom = CustomOptions(options);
+  const int count = static_cast<int>(launches.size());
+  const int64_t id = count > 1 ? NewRunId() : 0;
+  const auto run_on = [&](int device, XlaPyCommunicator* peers, const volatile int32_t* stop) {
+    XlaPyRun run = RunOn(id, device, executable.replicas, executable.partitions);
+    if (custom) run.options = &custom->view;
+    return launches[device].Run(run, peers, stop);
+  };
+  if (count == 1) {
+    if (!run_on(0, nullptr, ctrl_c.get())) launches[0].Rethrow();
+    return;
+  }
+  const auto task = [&](auto* peers, auto* stop) { return run_on(peers->device, peers, stop); };
+  const int culprit = RunOnThreads(count, task, ctrl_c.get());
+  for (const Launch& launch : launches) {
+    if (launch.exited()) launch.Rethrow();
+  }
+  if (culprit >= 0) launches[culprit].Rethrow();
+}
+
 void Execute(ExecuteArgs& a) {
   const Loaded& loaded = LoadedIn(a);
   const Executable& executable = *loaded.executable;
   const size_t count = executable.replicas * executable.partitions;
-  if (loaded.is_deleted) throw Failure(ErrorCode::kInvalidArgument, "the executable was deleted");
+  if (loaded.is_deleted) throw Failure(StatusCode::kInvalidArgument, "the executable was deleted");
   if (a.device_count != count || (!a.device && loaded.devices.size() != count)) {
-    throw Failure(ErrorCode::kInvalidArgument,
+    throw Failure(StatusCode::kInvalidArgument,
                   "the program runs on " + std::to_string(count) + " devices at once");
   }
   std::vector<Launch> launches;
@@ -227,14 +246,7 @@ void Execute(ExecuteArgs& a) {
     Device& device = a.device ? *a.device : *loaded.devices[i];
     launches.emplace_back(executable, device, arguments, a.options->not_donatable);
   }
-  if (count == 1) {
-    if (!launches[0].Run(nullptr, nullptr)) launches[0].Rethrow();
-  } else {
-    const int culprit = RunOnThreads(static_cast<int>(count), [&](auto* peers, auto* stop) {
-      return launches[peers->device].Run(peers, stop);
-    });
-    if (culprit >= 0) launches[culprit].Rethrow();
-  }
+  RunAll(executable, launches, *a.options);
   for (size_t i = 0; i < count; ++i) {
     launches[i].Deliver(a.results[i]);
     if (a.done) a.done[i] = ReadyEvent();
@@ -251,7 +263,9 @@ MemoryUse MemoryUseOf(const Executable& executable) {
   }
   const int workers = TheHost().services->num_threads();
   bytes.temporary = executable.arena_bytes + workers * executable.worker_bytes;
-  use.peak = bytes.arguments + bytes.results - bytes.aliased + bytes.temporary;
+  use.held_throughout = bytes.arguments + bytes.results - bytes.aliased;
+  // All is allocated before the call starts, and kept until it ends.
+  use.peak = use.total = use.allocated = use.unpadded_peak = use.held_throughout + bytes.temporary;
   return use;
 }
 

@@ -17,6 +17,7 @@ struct Executable {
   std::string name;
   Code code;
   size_t arena_bytes, worker_bytes;
+  bool loops;
   Ports parameters, results;
   std::vector<int64_t> donated;  // The parameters whose buffers a call deletes.
   std::vector<int64_t> donors;   // For each result, the parameter that it overwrites, or -1.
@@ -25,7 +26,7 @@ struct Executable {
   std::vector<int64_t> device_ids;  // Replica-major.
   std::string device_assignment;    // Serialized; empty if any device will do.
 
-  // Words for the user about a call that has just failed on this thread.
+  // Words for the user about a call that has just failed on this thread. It may throw an Exit.
   std::function<std::string(const Invocation&)> explain;
   // Set if custom calls keep views of buffers: makes an `Invocation::owner` that holds these.
   std::function<std::shared_ptr<void>(std::vector<Storage>)> lend;
@@ -41,7 +42,8 @@ class Launch {
   Launch(const Executable& executable, Device& device, Span<Buffer*> arguments, Span<int64_t> kept);
 
   // False if it failed; `Rethrow` then says why, on any thread.
-  bool Run(XlaPyCommunicator* peers, const volatile int32_t* stop) noexcept;
+  bool Run(const XlaPyRun& run, XlaPyCommunicator* peers, const volatile int32_t* stop) noexcept;
+  bool exited() const { return exited_; }
   [[noreturn]] void Rethrow() const { std::rethrow_exception(failure_); }
   void Deliver(Buffer** results);
 
@@ -53,6 +55,7 @@ class Launch {
   std::shared_ptr<void> owner_;
   Invocation invocation_;
   std::exception_ptr failure_;
+  bool exited_ = false;
 };
 
 }  // namespace xla_py::pjrt

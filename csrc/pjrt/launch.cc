@@ -11,7 +11,7 @@ Storage Accept(Buffer& buffer, const ArrayType& wanted, size_t number) {
   // JAX passes an empty array for a token.
   if (wanted.element == ElementType::kToken) return nullptr;
   if (type.element != wanted.element || type.dims != wanted.dims) {
-    throw Failure(ErrorCode::kInvalidArgument,
+    throw Failure(StatusCode::kInvalidArgument,
                   "argument " + std::to_string(number) + " has not the type of its parameter");
   }
   if (type.layout.minor_to_major == wanted.layout.minor_to_major) return buffer.Read();
@@ -26,7 +26,7 @@ Launch::Launch(const Executable& executable, Device& device, Span<Buffer*> argum
   const auto& parameters = executable.parameters.types;
   const auto& results = executable.results.types;
   if (arguments.size != parameters.size()) {
-    throw Failure(ErrorCode::kInvalidArgument,
+    throw Failure(StatusCode::kInvalidArgument,
                   "expected " + std::to_string(parameters.size()) + " arguments, but got " +
                       std::to_string(arguments.size));
   }
@@ -67,16 +67,24 @@ Launch::Launch(const Executable& executable, Device& device, Span<Buffer*> argum
   }
 }
 
-bool Launch::Run(XlaPyCommunicator* peers, const volatile int32_t* stop) noexcept {
+bool Launch::Run(const XlaPyRun& run, XlaPyCommunicator* peers,
+                 const volatile int32_t* stop) noexcept {
+  invocation_.run = run;
   invocation_.communicator = peers;
   invocation_.cancel = stop;
-  if (TheHost().services->run(executable_.code, invocation_) == XLA_PY_OK) return true;
+  const int32_t status = TheHost().services->run(executable_.code, invocation_);
+  if (status == XLA_PY_OK) return true;
   try {
-    throw Failure(ErrorCode::kInternal, executable_.explain(invocation_));
+    if (status == XLA_PY_CANCELLED) throw Failure(StatusCode::kCancelled, "the call was cancelled");
+    throw Failure(CodeOr(invocation_.failure_code, StatusCode::kInternal),
+                  executable_.explain(invocation_));
+  } catch (const Exit&) {
+    exited_ = true;
+    failure_ = std::current_exception();
   } catch (...) {
     failure_ = std::current_exception();
-    return false;
   }
+  return false;
 }
 
 void Launch::Deliver(Buffer** buffers) {

@@ -45,11 +45,15 @@ class Location:
 class XlaError(Exception):
     """The base of every error that xla_py raises."""
 
-    def __init__(self, message: str, location: Location | None = None, help: str = "") -> None:
+    def __init__(
+        self, message: str, location: Location | None = None, help: str = "", code: int = 0
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.location = location
         self.help = help
+        self.code = code
+        """XLA's status code, such as 3 for INVALID_ARGUMENT, if a typed handler gave one."""
 
     def __str__(self) -> str:
         text = self.message

@@ -5,9 +5,10 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
-from export_checks import STRICT, needs, shell
+from export_checks import STRICT, Program, needs, shell
 
 import xla_py
 from xla_py.cli import main
@@ -58,6 +59,15 @@ def test_two_shared_libraries_through_pkg_config(models, tmp_path):
     shell(tmp_path / "p", env=environment)
 
 
+@pytest.mark.parametrize(("name", "threads"), [("sums", "3"), ("sorter", "1")])
+def test_dlclose_gives_everything_back(models, tmp_path, name, threads):
+    shell("cc", HERE / "unloading.c", "-ldl", "-o", tmp_path / "p")
+    keeps_nothing = "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"
+    environment = os.environ | {"GLIBC_TUNABLES": keeps_nothing}
+    report = shell(tmp_path / "p", models / f"lib{name}.so", f"{name}_call", env=environment)
+    assert report.split() == [threads, "0", "0"]
+
+
 def test_a_library_needs_only_libc_and_defines_only_its_own_names(models):
     needed = re.findall(r"NEEDED.*\[(\w+)", shell("readelf", "-d", models / "libsorter.so"))
     assert set(needed) <= {"libc", "libm", "libpthread", "ld"}
@@ -103,6 +113,16 @@ def test_the_folder_has_all_that_a_custom_target_includes(tmp_path):
     archive = [exported.folder / "libswap.a", *exported.libraries]
     shell("cc", "-I", exported.folder, source, *archive, "-o", tmp_path / "p")
     shell(tmp_path / "p")
+
+
+def test_a_target_gets_narrow_elements_packed(tmp_path):
+    (source := tmp_path / "swap.c").write_text("""
+        #include "xla_py/custom_call.h"
+        static void swap_bytes(char* y, const char** x) { y[0] = x[0][1], y[1] = x[0][0]; }
+        XLA_CPU_REGISTER_CUSTOM_CALL_TARGET(swap_bytes);""")
+    text = 'x = s4[4] parameter(0)\ny = s4[4] custom-call(x), custom_call_target="swap_bytes"'
+    (y,) = Program(text, tmp_path, link=[source])(np.array([1, -2, 3, 4]).astype("int4"))
+    assert y.tolist() == [3, 4, 1, -2]
 
 
 def test_any_names_make_a_valid_header(tmp_path):

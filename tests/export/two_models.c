@@ -57,6 +57,8 @@ int main(void) {
   CHECK(sums_run(NULL, y, NULL) == SUMS_INVALID_ARGUMENT);
   CHECK(!strcmp(sums_error(), "arg0_x is null"));
   CHECK(sums_run((float*)((char*)x + 1), y, NULL) == SUMS_INVALID_ARGUMENT);
+  CHECK(sums_run(x, x + 1, NULL) == SUMS_INVALID_ARGUMENT);
+  CHECK(!strcmp(sums_error(), "result0 overlaps arg0_x"));
   CHECK(!*sorter_error());
 
   const sums_options three = {3, NULL, 0};

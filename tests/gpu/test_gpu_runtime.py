@@ -233,6 +233,16 @@ def test_untyped_targets(version):
             xla_py.compile(calling("copy", version, "fail"), "cuda")(X)
 
 
+def test_a_target_gets_narrow_elements_packed():
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p))
+    def second_byte(stream, buffers):
+        device_copy()(buffers[1], buffers[0] + 1, 1, stream)
+
+    xla_py.register_custom_call_target("second_byte", second_byte, "cuda")
+    text = 'x = s4[4] parameter(0)\ny = s4[2] custom-call(x), custom_call_target="second_byte"'
+    assert xla_py.compile(text, "cuda")(np.array([1, 2, -3, 4]).astype("int4")).tolist() == [-3, 4]
+
+
 def test_a_typed_handler_gets_a_stream_and_scratch(tmp_path):
     include = Path(pytest.importorskip("jaxlib").__file__).parent / "include"
     source = Path(__file__).with_name("typed_target.cc")

@@ -1,3 +1,7 @@
+import ctypes
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from xla_py.jax.plugin import compilation_count
@@ -12,3 +16,13 @@ def device():
     with jax.default_device(ours):
         yield ours
     assert compilation_count() > before
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    jax = pytest.importorskip("jax")
+    path = tmp_path_factory.mktemp("native") / "handlers.so"
+    flags = ["-std=c++17", "-shared", "-fPIC", "-w", "-isystem", jax.ffi.include_dir()]
+    source = Path(__file__).with_name("handlers.cc")
+    subprocess.run(["c++", *flags, source, "-o", path], check=True)
+    return ctypes.CDLL(path)

@@ -4,6 +4,7 @@ import gc
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,7 +124,13 @@ class TestExecutables:
         compiled = jax.jit(lambda x: x @ x.T).lower(MATRIX).compile()
         assert "dot(" in compiled.as_text()
         assert compiled.cost_analysis()["flops"] == 2 * 2 * 2 * 3
-        assert compiled.memory_analysis().argument_size_in_bytes == MATRIX.nbytes
+        memory = compiled.memory_analysis()
+        assert (memory.argument_size_in_bytes, memory.output_size_in_bytes) == (24, 16)
+        assert memory.peak_memory_in_bytes == 40 + memory.temp_size_in_bytes
+        if hasattr(memory, "total_allocation_bytes"):  # Not in JAX 0.10.
+            assert memory.total_allocation_bytes == memory.peak_memory_in_bytes
+            assert memory.peak_unpadded_heap_bytes == memory.peak_memory_in_bytes
+            assert memory.indefinite_allocations == 40
         assert jax.profiler.device_memory_profile(backend="xla_py")
 
     def test_saving_and_loading(self, device):
@@ -131,6 +138,17 @@ class TestExecutables:
 
         saved = serialize(increment(False).lower(MATRIX).compile())
         assert_array_equal(deserialize_and_load(*saved, backend=device.client)(MATRIX), MATRIX + 1)
+
+    def test_what_the_first_release_saved(self, device):
+        def load(name):
+            saved = Path(__file__).with_name("saved") / f"{name}-0.1.0.bin"
+            return device.client.deserialize_executable(saved.read_bytes(), [device])
+
+        assert_array_equal(load("plain").execute([jnp.arange(3.0)])[0], [1, 3, 5])
+        unrelated = jax.jit(lambda x: jax.pure_callback(lambda x: x - 100, x, x))
+        assert unrelated(1) == -99
+        with pytest.raises(jax.errors.JaxRuntimeError, match="callback is of another process"):
+            load("callback")
 
     @pytest.mark.parametrize("name", ["float32", "bfloat16", "complex64"])
     def test_large_constants(self, name):
@@ -206,6 +224,20 @@ class TestCallbacks:
     def test_an_exception(self):
         with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
             jax.jit(lambda x: jax.pure_callback(lambda x: 1 // 0, x, x))(1)
+
+    def test_a_loaded_copy_calls_the_same_function(self, device):
+        compiled = jax.jit(lambda x: jax.pure_callback(lambda x: x * 2, x, x)).lower(1).compile()
+        saved = compiled.runtime_executable().serialize()
+        loaded = device.client.deserialize_executable(saved, [device])
+        assert loaded.execute([jnp.int32(4)])[0] == 8
+
+    def test_programs_that_differ_in_their_callbacks_share_code(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("XLA_PY_CACHE", "1")
+        monkeypatch.setenv("XLA_PY_CACHE_DIR", str(tmp_path))
+        for amount in (10, 20):
+            add = jax.jit(lambda x, n=amount: jax.pure_callback(lambda x: x + n, x, x))
+            assert int(add(1)) == amount + 1
+        assert len(list(tmp_path.rglob("*.kernels"))) == 1
 
     def test_checkify(self):
         from jax.experimental import checkify

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,15 +13,32 @@ pytest.importorskip("jax")
 def run(source, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
     command = [sys.executable, "-c", source]
-    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
+    options = {"capture_output": True, "text": True, "timeout": 300}
+    done = subprocess.run(command, env=inherited | environment, **options)
     assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def test_being_installed_changes_nothing():
     run("""if True:
-        import sys, jax
+        import ctypes, signal, sys, jax, pytest
+        from jaxlib import xla_client
+
+        def state():
+            handler = ctypes.create_string_buffer(256)
+            ctypes.CDLL(None).sigaction(signal.SIGINT, None, handler)
+            functions = [value for value in vars(xla_client).values() if callable(value)]
+            return handler.raw[:8], functions, dict(vars(jax.errors.JaxRuntimeError))
+
+        before = state()
         assert (jax.numpy.ones(2) + 1).device.platform == jax.default_backend() != "xla_py"
         assert "xla_py.hlo" not in sys.modules and "llvmlite" not in sys.modules
+        assert state() == before
+        target = jax.ffi.pycapsule(ctypes.CDLL(None).getpid)
+        xla_client.register_custom_call_target(name="mine", fn=target, platform="cpu")
+        (deleted := jax.numpy.ones(2)).delete()
+        with pytest.raises(TypeError, match="NoneType"):
+            deleted.__dlpack_device__()
     """)
 
 
@@ -61,3 +79,59 @@ def test_one_variable_chooses_us_and_another_the_devices():
 )
 def test_a_request_for_cpu_devices_serves_us_too(request_):
     run('import jax; assert len(jax.devices("xla_py")) == 3', **request_)
+
+
+def test_what_another_process_saved_calls_nothing_of_ours(tmp_path):
+    prelude = f"""if True:
+        import jax, numpy as np, pathlib, pytest, xla_py
+        folder, x = pathlib.Path({str(tmp_path)!r}), np.float32(3)
+        functions = dict(
+            xla_py=jax.jit(lambda x: jax.pure_callback(lambda x: x * 2, x, x)),
+            cpu=xla_py.jax.jit(lambda x: x * 2),
+        )
+        for platform, function in functions.items():
+            device, path = jax.devices(platform)[0], folder / platform
+            x = jax.device_put(x, device)
+            assert function(x) == 6"""
+    run(f"""{prelude}
+            path.write_bytes(function.lower(x).compile().runtime_executable().serialize())
+            path.with_suffix(".hlo").write_text(function.lower(x).as_text("hlo"))
+    """)
+    run(f"""{prelude}
+            with pytest.raises(jax.errors.JaxRuntimeError, match="another process|this process"):
+                loaded = device.client.deserialize_executable(path.read_bytes(), [device])
+                loaded.execute([x])[0].block_until_ready()
+            with pytest.raises(xla_py.UnsupportedError, match="is not registered"):
+                xla_py.compile(path.with_suffix(".hlo").read_text())
+    """)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        "atexit.register(work)",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()",
+    ],
+    ids=["at exit", "after the main thread"],
+)
+def test_compiling_while_python_exits(schedule):
+    source = f"""if True:
+        import atexit, threading, jax, numpy as np, xla_py
+        jax.devices()
+        def work():
+            x = np.ones(2, np.int32)
+            count = lambda x: jax.lax.while_loop(lambda x: x.sum() < 5, lambda x: x + 1, x)
+            print(jax.jit(count)(x).sum(), jax.pmap(count)(x).sum())
+            with jax.default_device(jax.devices("cpu")[0]):
+                print(xla_py.jax.jit(count)(x).sum())
+            exe = xla_py.compile_replicated(jax.jit(count).lower(x).as_text("hlo"), replicas=2)
+            print(np.sum(exe.run([[x], [x]])))
+        {schedule}
+    """
+    printed = run(source, JAX_PLATFORMS="xla_py,cpu", XLA_PY_CPU_DEVICES="2", XLA_PY_CACHE="0")
+    assert printed == ["6", "10", "6", "12"]
+
+
+def test_ctrl_c_and_exits():
+    script = Path(__file__).with_name("interrupted.py").read_text()
+    run(script, JAX_PLATFORMS="xla_py,cpu", XLA_PY_CPU_DEVICES="2", XLA_PY_CACHE="0")

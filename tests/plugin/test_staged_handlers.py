@@ -2,8 +2,6 @@
 
 import ctypes
 import gc
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,15 +11,6 @@ import xla_py
 jax = pytest.importorskip("jax")
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("native") / "handlers.so"
-    flags = ["-std=c++17", "-shared", "-fPIC", "-w", "-isystem", jax.ffi.include_dir()]
-    source = Path(__file__).with_name("staged_handlers.cc")
-    subprocess.run(["c++", *flags, source, "-o", path], check=True)
-    return ctypes.CDLL(path)
-
-
 def counter_type(library):
     return {
         "type_id": jax.ffi.pycapsule(ctypes.c_void_p.in_dll(library, "counter_id")),
@@ -29,9 +18,10 @@ def counter_type(library):
     }
 
 
-def compiled_call(target, config=""):
-    return xla_py.compile(f"""ROOT y = s32[] custom-call(), custom_call_target="{target}",
-        api_version=API_VERSION_TYPED_FFI, backend_config={{{config}}}""")
+def compiled_call(target, config="", backend="cpu"):
+    text = f"""ROOT y = s32[] custom-call(), custom_call_target="{target}",
+        api_version=API_VERSION_TYPED_FFI, backend_config={{{config}}}"""
+    return xla_py.compile(text, backend)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "xla_py"])
@@ -43,16 +33,21 @@ def test_registered_with_jax(device, library, platform):
     call = jax.ffi.ffi_call(name, np.int32(0), has_side_effect=True)
     count = jax.jit(lambda: call(start=np.int32(5)))
     assert [count(), count()] == [5, 6]
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"^INVALID_ARGUMENT: .*a negative start"):
+        call(start=np.int32(-1))
 
 
-def test_state_belongs_to_its_call_site(library):
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+def test_state_belongs_to_its_call_site(library, backend):
     xla_py.register_ffi_type(**counter_type(library))
-    stages = {"instantiate": library.begin, "execute": library.count}
+    stages = {"instantiate": library.begin, "execute": library.count, "record": library.refuse}
     xla_py.register_custom_call_target("count", stages)
     live = ctypes.c_int.in_dll(library, "live_counters")
     gc.collect()
     before = live.value
-    first, second = (compiled_call("count", f"start = {start} : i32") for start in (10, 20))
+    first, second = (
+        compiled_call("count", f"start = {start} : i32", backend) for start in (10, 20)
+    )
     assert [first(), second(), first(), live.value] == [10, 20, 11, before + 2]
     del first, second
     gc.collect()

@@ -24,6 +24,15 @@ struct XlaPyCallSite {
   int32_t (*invoke)(const XlaPyCallSite* site, XlaPyContext* context, void** buffers);
 };
 
+/* What typed handlers may ask about the run of a module that calls them. */
+typedef struct {
+  /* The same on every device of the run. Zero until a handler asks, if there is one device. */
+  int64_t id;
+  int32_t replica, partition, replicas, partitions;
+  /* The caller's options for this run, as an `XLA_FFI_Attrs`; null if there are none. */
+  const void* options;
+} XlaPyRun;
+
 /* The state of one call. Generated code reads the first four fields, by offset. */
 struct XlaPyContext {
   /* Runs every block of [0, blocks) once, with worker < workers, and returns when all are done. */
@@ -33,7 +42,8 @@ struct XlaPyContext {
   /* Loops poll this, and return XLA_PY_CANCELLED once it is not zero. */
   const volatile int32_t* cancel;
   int32_t workers;
-  int32_t replica_id;
+  /* XLA's status code for the failure that `fail` is told of; zero if it has none. */
+  int32_t failure_code;
   /* Records why `site` is about to return XLA_PY_FAILED. The message is copied. */
   void (*fail)(XlaPyContext* context, const XlaPyCallSite* site, const char* message,
                size_t length);
@@ -47,6 +57,7 @@ struct XlaPyContext {
   struct XlaPyCommunicator* communicator;
   /* The `CUstream` of a custom call on a GPU; null on the CPU. */
   void* stream;
+  XlaPyRun run;
 };
 
 /* A compiled module. `args` and `results` point to the leaves of the parameters and of the result,

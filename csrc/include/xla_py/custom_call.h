@@ -13,7 +13,7 @@
  *   API_VERSION_STATUS_RETURNING_UNIFIED  (out, in, const char* opaque, size_t length, status)
  *
  * `in` lists the operands' leaves, depth first. `out` is the result's buffer, or a `void**` of its
- * leaves if it is a tuple.
+ * leaves if it is a tuple. Elements narrower than a byte are packed, the first in the lowest bits.
  *
  * A target for the platform "CUDA" enqueues its work on a stream. `buffers` holds the device
  * pointers of the operands' leaves and then of the result's:

@@ -45,7 +45,7 @@ def bind_custom_call(node: ops.CustomCall, other_targets: Iterable[str] = ()) ->
     except ParseError as error:
         node.unsupported(f"backend_config is not an MLIR dictionary: {error.message}")
     except UnsupportedError as error:
-        node.unsupported(error.message)
+        node.unsupported(error.message, code=error.code)
 
 
 def describe_custom_call(node: ops.CustomCall) -> CallDescription:

@@ -74,11 +74,14 @@ def _bind_target(node: ops.CustomCall, target: object) -> tuple[_cuda.Operation,
             help="register a Python function for 'cpu': it is given copies on the host",
         )
     call = describe_custom_call(node)
+    kept: object = target
     if call.api_version == TYPED_FFI:
-        site = CallSite(target, call)
-        return _cuda.typed_call(site.address), site
-    opaque = call.backend_config.encode(errors="surrogateescape")
-    return _cuda.untyped_call(target.address, call.api_version, opaque), target
+        kept = site = CallSite(target, call, packs=False)
+        operation = _cuda.typed_call(site.address)
+    else:
+        opaque = call.backend_config.encode(errors="surrogateescape")
+        operation = _cuda.untyped_call(target.address, call.api_version, opaque)
+    return _cuda.with_packing(operation, *call.buffer_types()), kept
 
 
 def _bind_on_host(node: ops.CustomCall) -> tuple[_cuda.Operation, object]:

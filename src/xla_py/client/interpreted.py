@@ -24,7 +24,7 @@ class InterpretedExecutable(Executable):
         super().__init__(module)
         if pipeline:
             passes.run(module, *pipeline)
-        interpreter.refuse_what_cannot_run(module)
+        self._sites = interpreter.refuse_what_cannot_run(module)
         for node in (node for computation in module.computations for node in computation):
             if isinstance(node, ops.Constant):  # As compiled code, it keeps the values of now.
                 node.literal = copy.deepcopy(node.literal)
@@ -41,4 +41,4 @@ class InterpretedExecutable(Executable):
         check_count(self._parameter_specs, args)
         checked = zip(self._parameter_specs, self._is_static, args, strict=True)
         arguments = [spec.accept(arg) if static else arg for spec, static, arg in checked]
-        return interpreter.run(self._module, arguments, cancellation)
+        return interpreter.run(self._module, arguments, cancellation, self._sites)

@@ -20,6 +20,7 @@ from xla_py.hlo.module import Module
 from xla_py.passes import Pass
 from xla_py.passes.devices import lower_collectives
 from xla_py.runtime import get_num_threads
+from xla_py.runtime.seat import Seat
 
 
 class Probed:
@@ -48,7 +49,7 @@ class Probed:
             NativeExecutable(self.module, partial(self._logging_to, artifact, rows))
             for rows in np.split(self.probes.log, self.devices)
         ]
-        self.run = partial(run_together, self._run_device, each_own, loops)
+        self.run = partial(run_together, self._run_device, program.grid, each_own, loops)
 
     def clear(self) -> None:
         self.probes.clear()
@@ -65,8 +66,8 @@ class Probed:
         constants = tuple(rows if x is self.probes.log else x for x in artifact.constants)
         return dataclasses.replace(artifact, constants=constants)
 
-    def _run_device(self, communicator: int, arguments: Any, device: int, cancellation: Any) -> Any:
+    def _run_device(self, seat: Seat, arguments: Any, *more: Any) -> Any:
         start = time.perf_counter()
-        result = self._executables[device].run_among(communicator, arguments, device, cancellation)
-        self._busy[device] += time.perf_counter() - start
+        result = self._executables[seat.device].run_at(seat, arguments, *more)
+        self._busy[seat.device] += time.perf_counter() - start
         return result

@@ -12,7 +12,6 @@ A native host then runs the artifact through `RunOnThreads` of `csrc/collectives
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +29,10 @@ from xla_py.hlo.sharding import Sharding
 from xla_py.hlo.stacks import is_stacked, stacked, unstacked
 from xla_py.passes import Pass, run_pipeline
 from xla_py.passes.devices import is_whole_program, lower_collectives, needs_devices, partition
-from xla_py.runtime._collectives import run_on_threads
+from xla_py.runtime._collectives import run_interruptibly, run_on_threads
 from xla_py.runtime._native import Cancellation
+from xla_py.runtime.call_site import CallSite
+from xla_py.runtime.seat import new_seats
 from xla_py.runtime.specs import check_count
 
 
@@ -166,6 +167,7 @@ class ReplicatedExecutable:
         """Of one device."""
         program.groups()  # Their faults are reported now, whichever the backend.
         self._loops = has_loops(program.module)
+        self._sites: dict[ops.CustomCall, CallSite] = {}  # The interpreter's.
         self._native = program.native((), pipeline) if backend == "cpu" else None
         if self._native is None and pipeline:
             run_pipeline(program.module, pipeline)
@@ -183,10 +185,10 @@ class ReplicatedExecutable:
                 f"expected a list of arguments for each of {self.device_count} devices"
             )
         if self._native is not None:
-            return run_together(self._native.run_among, arguments, self._loops)
+            return run_together(self._native.run_at, self.program.grid, arguments, self._loops)
         from xla_py.backends.interpreter.replicas import run_replicas
 
-        return run_replicas(self.program.module, arguments)
+        return run_replicas(self.program.module, arguments, self._sites)
 
     def __call__(self, *arguments: Any) -> Any:
         """Takes and gives whole arrays, which it cuts and joins as the shardings say."""
@@ -205,27 +207,27 @@ def has_loops(module: Module) -> bool:
     return any(isinstance(node, ops.While) for each in module.computations for node in each)
 
 
-def run_together(run_among: Callable[..., Any], arguments: Sequence[Any], loops: bool) -> list[Any]:
-    """Calls `run_among`, which is as a native executable's, on a thread for each device."""
-    count = len(arguments)
+def run_together(
+    run_at: Callable[..., Any], grid: Grid, arguments: Sequence[Any], loops: bool
+) -> list[Any]:
+    """Calls `run_at`, which is as a native executable's, on a thread for each device."""
+    count, seats = grid.size, new_seats(*grid)
     results: list[Any] = [None] * count
     errors: dict[int, BaseException] = {}
     cancellation = Cancellation()
 
     def work(device: int, communicator: int) -> bool:
         try:
-            results[device] = run_among(communicator, arguments[device], device, cancellation)
+            results[device] = run_at(
+                seats[device], arguments[device], device, cancellation, communicator
+            )
         except BaseException as error:
             errors[device] = error
             cancellation.cancel()
         return device not in errors
 
     if loops:  # Any device's may be endless, so this thread stays free for Ctrl-C.
-        with ThreadPoolExecutor(1) as runner:
-            try:
-                runner.submit(run_on_threads, count, work).result()
-            finally:
-                cancellation.cancel()
+        run_interruptibly(count, work, cancellation.cancel)
     else:
         run_on_threads(count, work)
     for device, error in errors.items():  # The first is the cause of the others.

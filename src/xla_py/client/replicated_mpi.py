@@ -18,6 +18,8 @@ from xla_py.hlo.device_groups import Groups
 from xla_py.hlo.module import Module
 from xla_py.hlo.types import ElementType
 from xla_py.runtime._collectives import MpiWorld
+from xla_py.runtime._native import new_run_id
+from xla_py.runtime.seat import Seat
 
 _FUNCTIONS = (
     *("Allreduce", "Reduce_scatter_block", "Allgather", "Alltoall", "Bcast", "Sendrecv"),
@@ -122,8 +124,9 @@ class MpiExecutable:
         self._code, self._world = code, world
 
     def __call__(self, *arguments: Any) -> Any:
+        seat = Seat(new_run_id(), self.device, *self.program.grid)
         with self._world.turn():
-            return self._code.run_among(self._world.native.address, arguments, 0, None)
+            return self._code.run_at(seat, arguments, 0, None, self._world.native.address)
 
 
 def compile_mpi(

@@ -198,8 +198,8 @@ class Instruction:
     def fail(self, message: str, help: str = "") -> NoReturn:
         raise VerificationError(f"{self.opcode}: {message}", self.location, help)
 
-    def unsupported(self, message: str, help: str = "") -> NoReturn:
-        raise UnsupportedError(f"{self.opcode} {self.name}: {message}", self.location, help)
+    def unsupported(self, message: str, help: str = "", code: int = 0) -> NoReturn:
+        raise UnsupportedError(f"{self.opcode} {self.name}: {message}", self.location, help, code)
 
     def __repr__(self) -> str:
         operands = ", ".join(operand.name for operand in self.operands)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,7 @@ from jax.interpreters import mlir
 
 from xla_py.backends.cpu import PIPELINE
 from xla_py.client.compilation import compile as compile_module
-from xla_py.client.executable import Executable
+from xla_py.errors import ExecutionError
 from xla_py.hlo import ops
 from xla_py.hlo.module import Module, Signature
 from xla_py.hlo.shape import Shape
@@ -22,9 +24,10 @@ from xla_py.hlo.types import Array
 from xla_py.jax import private
 from xla_py.jax.conversion import LARGE_CONSTANT, module_of_lowered
 from xla_py.jax.plugin import callbacks
-from xla_py.jax.plugin.targets import provide_targets
+from xla_py.jax.plugin.targets import providing_targets
 from xla_py.passes import Pass
-from xla_py.runtime import _native, ffi_attributes
+from xla_py.runtime import _host, _native, ffi_attributes
+from xla_py.runtime.seat import Seat
 
 TARGET = "xla_py"
 _CALLBACK_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
@@ -52,16 +55,19 @@ def embed(
     _arrange_boundary(module, len(private.ordered_effects(ctx)), len(hoisted))
     constants = [_fixed(value) for value in (*constants, *hoisted)]
     _number_callbacks(module, private.host_callbacks(lowered))
-    kept = provide_targets(module)
-    is_direct = is_for_xla and not (kept or private.ordered_effects(ctx) or _is_packed(module))
-    executable = compile_module(
-        module,
-        donate=donate if is_direct else (),
-        pipeline=["inline-calls", *passes, *PIPELINE] if passes else None,
-    )
-    if is_direct and isinstance(executable, _native.Program) and _native.Guest.accepts(executable):
-        return _call_natively(ctx, _native.Guest(executable, constants), operands, jaxpr.effects)
-    call = _PythonCall(executable, len(private.ordered_effects(ctx)), constants, kept)
+    with providing_targets(module) as functions:
+        needs_python = functions or private.ordered_effects(ctx) or _is_packed(module)
+        is_direct = is_for_xla and not needs_python
+        executable = compile_module(
+            module,
+            donate=donate if is_direct else (),
+            pipeline=["inline-calls", *passes, *PIPELINE] if passes else None,
+        )
+    assert isinstance(executable, _native.Program)
+    if is_direct and _native.Guest.accepts(executable):
+        guest = _native.Guest(executable, constants, callbacks.unique_number())
+        return _call_natively(ctx, guest, operands, jaxpr.effects)
+    call = _PythonCall(executable, len(private.ordered_effects(ctx)), constants)
     return _call_through_python(ctx, call, operands, jaxpr.effects)
 
 
@@ -100,7 +106,7 @@ def _number_callbacks(module: Module, functions: Sequence[callbacks.Callback]) -
             if isinstance(node, ops.CustomCall) and node.custom_call_target in _CALLBACK_TARGETS:
                 function = functions[ffi_attributes.parse(node.backend_config)["index"]]
                 node.custom_call_target = callbacks.TARGET
-                node.backend_config = f"{{index = {callbacks.enrol(function)} : ui64}}"
+                node.backend_config = callbacks.config(callbacks.enrol(function))
 
 
 def _is_ours_alone(operands: Sequence[ir.Value], number: int) -> bool:
@@ -153,19 +159,50 @@ def _call_natively(
     rule = jax.ffi.ffi_lowering(
         TARGET, has_side_effect=bool(effects), operand_output_aliases=aliases
     )
-    return list(rule(ctx, *operands, guest=np.uint64(guest.address)))
+    return list(rule(ctx, *operands, guest=np.uint64(guest.number)))
 
 
 @dataclass(frozen=True, eq=False)
 class _PythonCall:
-    executable: Executable
+    executable: _native.Program
     token_count: int
     constants: Sequence[Array]
-    kept: Sequence[object]
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
-        results = self.executable(*[None] * self.token_count, *arrays, *self.constants)
+        arguments = (*[None] * self.token_count, *arrays, *self.constants)
+        try:
+            # Python counts XLA's threads as daemons.
+            is_afar = threading.current_thread().daemon
+            cancellation = _native.Cancellation.after_ctrl_c() if is_afar else None
+            results = self.executable.run_at(_seat(), arguments, 0, cancellation)
+        except ExecutionError as error:
+            if error.code:
+                _raise_past_xla(private.runtime_error(str(error), error.code))
+            raise
+        except (KeyboardInterrupt, SystemExit) as error:
+            _raise_past_xla(error)
+            raise
         return (results if isinstance(results, tuple) else (results,))[self.token_count :]
+
+
+def _raise_past_xla(error: BaseException) -> None:
+    """For `_PythonCall`. XLA makes an INTERNAL error of whatever a callback raises."""
+    if caller := private.caller_of_callback(sys._getframe(1)):
+        _native.raise_on_return(error, caller)
+
+
+def _seat() -> Seat | None:
+    if not (options := private.custom_options()):
+        return None
+    attributes = {name: _as_attribute(value) for name, value in options.items()}
+    return Seat(0, options=_host.Dictionary(ffi_attributes.to_native(attributes)))
+
+
+def _as_attribute(option: object) -> Any:
+    if isinstance(option, str | bytes):
+        return option.decode(errors="surrogateescape") if isinstance(option, bytes) else option
+    dtype = np.float32 if isinstance(option, float) else bool if type(option) is bool else np.int64
+    return np.asarray(option, dtype)
 
 
 def _call_through_python(

@@ -6,7 +6,9 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import jax
@@ -191,10 +193,11 @@ def export_through_cpu(platform: str) -> None:
         original = getattr(ArrayImpl, name)
 
         @functools.wraps(original)
-        def method(array: Any, **options: Any) -> Any:
-            if len(array.devices()) == 1 and array.platform() == platform:
-                array = jax.device_put(np.asarray(array), jax.devices("cpu")[0])
-            return original(array, **options)
+        def method(self: Any, *args: Any, **options: Any) -> Any:
+            device, *others = self.sharding.device_set
+            if device.platform == platform and not others:
+                self = jax.device_put(np.asarray(self), jax.devices("cpu")[0])
+            return original(self, *args, **options)
 
         setattr(ArrayImpl, name, method)
 
@@ -211,42 +214,91 @@ def import_through_cpu(platform: str) -> None:
 
     original = dlpack._place_array
 
-    def place(array: Any, device: Any, source: Any, copy: bool | None, *more: Any) -> Any:
+    @functools.wraps(original)
+    def place(array: Any, device: Any, source: Any, copy: Any, *more: Any, **named: Any) -> Any:
         default = config.default_device.value or jax.default_backend()
         is_ours = getattr(default, "platform", default) == platform
-        if device is not None or source.platform != "cpu" or not is_ours or any(more):
-            return original(array, device, source, copy, *more)
+        if (
+            device is not None
+            or source.platform != "cpu"
+            or not is_ours
+            or any((*more, *named.values()))
+        ):
+            return original(array, device, source, copy, *more, **named)
         return jax.device_put(np.asarray(array))
 
     vars(dlpack)["_place_array"] = place
 
 
-def watch_ffi_registrations(
-    platform: str, note_target: Callable[[str, Any], None], note_type: Callable[[Any], None]
-) -> None:
-    """Reports the FFI targets and types that are registered for `platform`, or already were.
+_CPU_KEY = xla_client.xla_platform_names["cpu"]
 
-    For "cpu" it must come before that backend starts, which keeps what it is given to itself.
-    """
-    key = xla_client.xla_platform_names.get(platform, platform)
-    for name, target, *_ in xla_client._custom_callback.get(key, ()):
-        note_target(name, target)
-    for _, kind in xla_client._custom_type_id.get(key, ()):
-        note_type(kind)
+Registrations = list[tuple[Any, ...]]
+"""A name and a value come first in each. JAX appends to such a list, and may still need it."""
 
-    def watch(function: str, note: Callable[[str, Any], None]) -> None:
-        original, watched = getattr(xla_client, function), (platform, key)
 
-        @functools.wraps(original)
-        def register(name: str, value: Any, platform: str = "cpu", *args: Any, **more: Any) -> None:
-            original(name, value, platform, *args, **more)
-            if platform in watched:
-                note(name, value)
+class _Overheard(dict[str, Callable[..., None]]):
+    """Stands for the table in which each backend leaves the function that takes registrations."""
 
-        setattr(xla_client, function, register)
+    heard: Registrations
 
-    watch("register_custom_call_target", note_target)
-    watch("register_custom_type", lambda _, kind: note_type(kind))
+    def __setitem__(self, key: str, handler: Callable[..., None]) -> None:
+        def take(*registration: Any) -> None:
+            handler(*registration)
+            self.heard.append(registration)
+
+        super().__setitem__(key, take if key == _CPU_KEY else handler)
+
+
+def ffi_registrations(platform: str) -> tuple[Registrations, Registrations]:
+    """The FFI targets and the types that wait for `platform` to take them, now or later."""
+    key = _CPU_KEY if platform == "cpu" else platform
+    tables: Any = xla_client._custom_callback, xla_client._custom_type_id
+    return tables[0].setdefault(key, []), tables[1].setdefault(key, [])
+
+
+def overhear_cpu_backend(targets: Registrations, types: Registrations) -> None:
+    """Once JAX's CPU backend starts, registrations no longer wait. This goes on listing them."""
+    for table, heard in (("_custom_callback_handler", targets), ("_custom_type_id_handler", types)):
+        handlers = _Overheard(getattr(xla_client, table))
+        handlers.heard = heard
+        setattr(xla_client, table, handlers)
+
+
+def custom_options() -> Mapping[str, object] | None:
+    """What `jax.execution_options`, new in JAX 0.12, has set on this thread."""
+    if not hasattr(jax, "execution_options"):
+        return None
+    module = importlib.import_module("jax._src.execution_options")
+    options: Mapping[str, object] | None = module.execution_options_context_manager.value
+    return options
+
+
+def runtime_error(message: str, code: int) -> Exception:
+    """As jaxlib makes one of a status."""
+    make: Any = _jax.JaxRuntimeError
+    error: Exception = make(f"{make('', code).error_code_string}: {message}", code)
+    return error
+
+
+def raise_from_compile(exception: BaseException) -> None:
+    """Has JAX raise this in place of the error that its compile is about to end with."""
+    from jax._src import compiler
+
+    def replace(error: Exception) -> Any:
+        if not str(error).startswith(f"CANCELLED: {type(exception).__name__}"):
+            return None
+        compiler._XLA_RUNTIME_ERROR_HANDLERS.remove(replace)
+        return exception
+
+    compiler.register_xla_runtime_error_handler(replace)
+
+
+def caller_of_callback(callback: FrameType) -> FrameType | None:
+    """The frame that called into XLA, which called back. None on a thread of XLA's own."""
+    frame = callback.f_back
+    while frame and frame.f_code.co_name == "_wrapped_callback":
+        frame = frame.f_back
+    return frame
 
 
 def run_hlo_on_xla(text: str, arguments: Sequence[Any], without_passes: Sequence[str]) -> list[Any]:

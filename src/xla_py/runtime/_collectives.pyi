@@ -1,6 +1,9 @@
 from collections.abc import Callable, Sequence
 
 def run_on_threads(device_count: int, task: Callable[[int, int], bool], /) -> int: ...
+def run_interruptibly(
+    device_count: int, task: Callable[[int, int], bool], cancel: Callable[[], None], /
+) -> int: ...
 
 class MpiWorld:
     def __init__(

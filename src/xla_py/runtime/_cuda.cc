@@ -195,6 +195,9 @@ PYBIND11_MODULE(_cuda, module) {
   module.def("typed_call", [](Address site) {
     return MakeTypedCall(static_cast<const XlaPyCallSite*>(Pointer(site)));
   });
+  module.def("with_packing", [](Operation call, PlainTypes operands, PlainTypes results) {
+    return WithPacking(std::move(call), {TypesOf(operands), TypesOf(results)});
+  });
 
   py::class_<Step>(module, "Step");
   module.def("operation_step", [](Operation operation, const Slots& slots, int label) {

@@ -45,16 +45,9 @@ BoundSite BindPython(py::handle function, size_t buffer_count) {
   return {site};
 }
 
-using PlainType = std::pair<int32_t, std::vector<int64_t>>;
-
 BoundSite BindFrame(const std::variant<std::string, std::array<uintptr_t, 4>>& target,
-                    const std::vector<PlainType>& operands, const std::vector<PlainType>& results,
+                    const PlainTypes& operands, const PlainTypes& results,
                     std::vector<Attribute> attributes) {
-  const auto convert = [](const std::vector<PlainType>& plain) {
-    std::vector<BufferType> types;
-    for (const auto& [dtype, dims] : plain) types.push_back({ffi::DataType{dtype}, dims});
-    return types;
-  };
   TypedTarget resolved;
   if (const auto* name = std::get_if<std::string>(&target)) {
     if (!ffi::FindBuiltin(*name)) throw py::key_error(*name);
@@ -63,7 +56,15 @@ BoundSite BindFrame(const std::variant<std::string, std::array<uintptr_t, 4>>& t
     auto& stages = resolved.emplace<ffi::Bundle>().stages;
     for (int i = 0; i < 4; ++i) stages[i] = reinterpret_cast<ffi::Handler*>(std::get<1>(target)[i]);
   }
-  return {BindTyped(resolved, convert(operands), convert(results), std::move(attributes))};
+  try {
+    return {BindTyped(resolved, TypesOf(operands), TypesOf(results), std::move(attributes))};
+  } catch (const std::exception& error) {
+    const auto* failure = dynamic_cast<const ffi::Failure*>(&error);
+    const int code = failure ? static_cast<int>(failure->code) : 0;
+    const auto args = py::make_tuple(py::bytes(error.what()), code);
+    PyErr_SetObject(PyExc_RuntimeError, args.ptr());
+    throw py::error_already_set();
+  }
 }
 
 // Lets libraries that are loaded later find the status functions in this extension.
@@ -101,12 +102,20 @@ PYBIND11_MODULE(_host, module) {
         return Attribute{std::move(name), ffi::AttributeKind{kind}, ffi::DataType{dtype},
                          count,           std::move(bytes),         std::move(entries)};
       }));
+  py::class_<Dictionary>(module, "Dictionary")
+      .def(py::init<std::vector<Attribute>>())
+      .def_property_readonly("address", [](const Dictionary& dictionary) {
+        return reinterpret_cast<uintptr_t>(&dictionary.view);
+      });
   module.def("bind_untyped", [](uintptr_t function, int api_version, int64_t operand_leaves,
                                 bool tuple_result, std::string opaque) {
     return BoundSite{BindUntyped(reinterpret_cast<void*>(function), api_version, operand_leaves,
                                  tuple_result, std::move(opaque))};
   });
   module.def("bind_typed", BindFrame);
+  module.def("with_packing", [](BoundSite bound, PlainTypes operands, PlainTypes results) {
+    return BoundSite{WithPacking(bound.site, {TypesOf(operands), TypesOf(results)})};
+  });
   module.def("register_type", [](uintptr_t id, uintptr_t info, uintptr_t user_data) {
     ffi::RegisterType(reinterpret_cast<int64_t*>(id), reinterpret_cast<void*>(info),
                       reinterpret_cast<void*>(user_data));

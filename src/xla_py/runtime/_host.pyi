@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-_BufferType = tuple[int, tuple[int, ...]]
+from xla_py.runtime.call_site import BufferType
 
 class BoundSite:
     @property
@@ -11,15 +11,23 @@ class Attribute:
         self, name: bytes, kind: int, dtype: int, count: int, data: bytes, entries: list[Attribute]
     ) -> None: ...
 
+class Dictionary:
+    def __init__(self, attributes: Sequence[Attribute], /) -> None: ...
+    @property
+    def address(self) -> int: ...
+
 def bind_untyped(
     function: int, api_version: int, operand_leaves: int, tuple_result: bool, opaque: bytes, /
 ) -> BoundSite: ...
 def bind_typed(
     stages_or_builtin: Sequence[int] | str,
-    operands: Sequence[_BufferType],
-    results: Sequence[_BufferType],
+    operands: Sequence[BufferType],
+    results: Sequence[BufferType],
     attributes: Sequence[Attribute],
     /,
+) -> BoundSite: ...
+def with_packing(
+    site: BoundSite, operands: Sequence[BufferType], results: Sequence[BufferType], /
 ) -> BoundSite: ...
 def register_type(type_id: int, type_info: int, user_data: int, /) -> None: ...
 def bind_python(function: Callable[[list[int], object], None], buffers: int, /) -> BoundSite: ...

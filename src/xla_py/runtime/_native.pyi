@@ -1,10 +1,12 @@
 from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType
 from typing import Any, NamedTuple, final
 
 import numpy.typing as npt
 
 from xla_py.errors import ExecutionError
 from xla_py.runtime.call_site import CallSite
+from xla_py.runtime.seat import Seat
 from xla_py.runtime.specs import Array, ArraySpec, Spec
 
 MAX_THREADS: int
@@ -13,6 +15,8 @@ GUEST_HANDLER: object
 
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int) -> None: ...
+def new_run_id() -> int: ...
+def raise_on_return(exception: BaseException | None, frame: FrameType | None = None) -> bool: ...
 def relayout(array: npt.ArrayLike, minor_to_major: Iterable[int] | None = None) -> Array: ...
 def view(address: int, spec: ArraySpec, owner: object) -> Array: ...
 def memory_stats() -> dict[str, int]: ...
@@ -26,6 +30,8 @@ class OwnEnvironment:
 
 @final
 class Cancellation:
+    @staticmethod
+    def after_ctrl_c() -> Cancellation: ...
     def cancel(self) -> None: ...
     def check(self) -> None: ...
 
@@ -48,19 +54,20 @@ class Program:
     def run(
         self, args: Sequence[Any], device_ordinal: int = 0, cancellation: Cancellation | None = None
     ) -> Any: ...
-    def run_among(
+    def run_at(
         self,
-        communicator: int,
+        seat: Seat | None,
         args: Sequence[Any],
-        device_ordinal: int,
-        cancellation: Cancellation | None,
+        device_ordinal: int = 0,
+        cancellation: Cancellation | None = None,
+        communicator: int = 0,
     ) -> Any: ...
 
 @final
 class Guest:
-    address: int
+    number: int
     donations: dict[int, int]
-    def __init__(self, program: Program, bound: Sequence[Array]) -> None: ...
+    def __init__(self, program: Program, bound: Sequence[Array], number: int) -> None: ...
     @staticmethod
     def accepts(program: Program) -> bool: ...
 
@@ -70,6 +77,7 @@ class Parts(NamedTuple):
     code: int
     arena_bytes: int
     worker_bytes: int
+    loops: bool
     donors: list[int]
     lends_buffers: bool
     call_sites: tuple[Any, ...]

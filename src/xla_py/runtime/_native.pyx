@@ -7,10 +7,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport strcpy
 from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
@@ -18,11 +17,6 @@ from libcpp.vector cimport vector
 from numpy cimport npy_intp
 
 from xla_py.runtime cimport csrc
-
-import os
-import threading
-# `signal.getsignal` wraps this one in a microsecond of Python.
-from _signal import SIGINT as _SIGINT, default_int_handler, getsignal
 
 import numpy as np
 
@@ -37,8 +31,6 @@ cdef enum:
     STACK_POINTERS = 128
     STACK_SCRATCH_BYTES = 4096
 
-cdef str _CANCELLED = "the call was cancelled"
-
 MAX_THREADS = csrc.kMaxThreads
 CALL_ONLY_SITE = <uintptr_t>&csrc.CallOnlySite
 
@@ -52,36 +44,12 @@ def set_num_threads(int threads):
     csrc.SetNumThreads(threads)
 
 
-cdef unsigned long _main_thread = threading.main_thread().ident
+def new_run_id():
+    return csrc.NewRunId()
 
 
-def _adopt_main_thread():
-    global _main_thread
-    _main_thread = PyThread_get_thread_ident()
-    csrc.Interrupts.AfterForkInChild()
-
-
-os.register_at_fork(after_in_child=_adopt_main_thread)
-
-
-cdef inline bint _interruptible() except -1:
-    """A cancelled call cannot resume, so one is cancelled only if Ctrl-C is sure to raise."""
-    return PyThread_get_thread_ident() == _main_thread and getsignal(_SIGINT) is default_int_handler
-
-
-@cython.final
-cdef class Cancellation:
-    """Lets one thread stop the loops of a call on another."""
-
-    cdef int32_t flag
-
-    def cancel(self):
-        self.flag = 1
-
-    def check(self):
-        """For loops that run in Python."""
-        if self.flag:
-            raise ExecutionError(_CANCELLED)
+include "raising.pxi"
+include "interrupts.pxi"
 
 
 @cython.final
@@ -235,19 +203,19 @@ cdef class Program:
         self.result = root
 
     def __call__(self, *args):
-        return self.call(args, 0, None, 0)
+        return self.call(args, 0, None, 0, None)
 
     def run(self, args, int device_ordinal=0, Cancellation cancellation=None):
-        return self.call(tuple(args), device_ordinal, cancellation, 0)
+        return self.call(tuple(args), device_ordinal, cancellation, 0, None)
 
-    def run_among(self, uintptr_t communicator, args, int device_ordinal,
-                  Cancellation cancellation):
-        """Runs as one of several devices; `communicator` points to an `XlaPyCommunicator`."""
-        return self.call(tuple(args), device_ordinal, cancellation, communicator)
+    def run_at(self, seat, args, int device_ordinal=0, Cancellation cancellation=None,
+               uintptr_t communicator=0):
+        """Runs as a part of a larger run; `communicator` points to an `XlaPyCommunicator`."""
+        return self.call(tuple(args), device_ordinal, cancellation, communicator, seat)
 
     @cython.final
     cdef object call(self, tuple args, int device_ordinal, Cancellation cancellation,
-                     uintptr_t communicator):
+                     uintptr_t communicator, seat):
         if self.result is None:
             raise TypeError("this Program is not initialised")
         if len(args) != len(self.parameters):
@@ -274,6 +242,10 @@ cdef class Program:
         invocation.workers = csrc.NumThreads()
         invocation.device_ordinal = device_ordinal
         invocation.communicator = <csrc.XlaPyCommunicator*>communicator
+        if seat is not None:
+            invocation.run = csrc.RunOn(seat.run_id, seat.device, seat.replicas, seat.partitions)
+            if seat.options is not None:
+                invocation.run.options = <void*><uintptr_t>seat.options.address
         cdef size_t scratch_bytes = self.arena_bytes + invocation.workers * self.worker_bytes
         cdef char[STACK_SCRATCH_BYTES + 63] stack_scratch
         cdef _Memory scratch = None
@@ -306,11 +278,11 @@ cdef class Program:
     @cython.final
     cdef int execute(self, csrc.Invocation& invocation, Cancellation cancellation) except -1:
         cdef int32_t status
-        cdef bint watching = cancellation is None and self.loops and _interruptible()
-        if watching:
-            invocation.cancel = csrc.Interrupts.Watch()
-        elif cancellation is not None:
-            invocation.cancel = &cancellation.flag
+        if cancellation is not None:
+            invocation.cancel = cancellation.flag
+        elif self.loops:
+            invocation.cancel = csrc.Watch()
+        cdef bint watching = cancellation is None and invocation.cancel != NULL
         try:
             if watching:
                 PyErr_CheckSignals()  # One may have come before the watch began.
@@ -321,7 +293,7 @@ cdef class Program:
                     status = csrc.Run(self.code, invocation)
         finally:
             if watching:
-                csrc.Interrupts.Unwatch()
+                csrc.Unwatch()
         if status == csrc.XLA_PY_OK:
             return 0
         if status == csrc.XLA_PY_CANCELLED:
@@ -330,7 +302,7 @@ cdef class Program:
         message = invocation.failure.decode("utf-8", "replace")
         for site in self.call_sites:
             if site.address == <uintptr_t>invocation.failed_site:
-                site.raise_failure(message)
+                site.raise_failure(message, invocation.failure_code)
         raise ExecutionError(message or f"the program failed with status {status}")
 
 

@@ -1,7 +1,11 @@
 // Gives the PJRT plugin its compiler, which is Python. `xla_py.jax.plugin` is its only user.
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <shared_mutex>
+
+#include "lasting.h"
 #include "pjrt/executable.h"
 
 namespace py = pybind11;
@@ -20,6 +24,19 @@ Reference Hold(py::object object) {
           }};
 }
 
+py::handle raise_on_return, raise_elsewhere;
+
+// For an exception such as KeyboardInterrupt, which must reach the user as it is.
+Exit ExitFor(const py::error_already_set& error) {
+  if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+  const auto resume = [held = Hold(error.value())] {
+    const py::gil_scoped_acquire gil;
+    const py::handle exception(held.get());
+    if (!raise_on_return(exception).cast<bool>()) raise_elsewhere(exception);
+  };
+  return {Py_TYPE(error.value().ptr())->tp_name, resume};
+}
+
 // Runs `body` with the GIL, and turns Python's exception into a Failure.
 template <class Body>
 auto InPython(const Body& body) {
@@ -27,9 +44,11 @@ auto InPython(const Body& body) {
   try {
     return body();
   } catch (py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw ExitFor(error);
     const auto base = py::module_::import("xla_py.errors").attr("XlaError");
-    if (!error.matches(base)) throw Failure(ErrorCode::kInternal, error.what());
-    throw Failure(ErrorCode::kInvalidArgument, py::str(error.value()));
+    if (!error.matches(base)) throw Failure(StatusCode::kInternal, error.what());
+    const auto code = error.value().attr("code").cast<int32_t>();
+    throw Failure(CodeOr(code, StatusCode::kInvalidArgument), py::str(error.value()));
   }
 }
 
@@ -70,6 +89,7 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled) {
   executable->code = *reinterpret_cast<const Code*>(Field<uintptr_t>(parts, "code"));
   executable->arena_bytes = Field<size_t>(parts, "arena_bytes");
   executable->worker_bytes = Field<size_t>(parts, "worker_bytes");
+  executable->loops = Field<bool>(parts, "loops");
   executable->donors = Field<Integers>(parts, "donors");
   executable->donated = Field<Integers>(compiled, "donated");
   executable->parameters = PortsOf(compiled.attr("parameters"));
@@ -102,17 +122,32 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled) {
   return executable;
 }
 
+// JAX 0.10 compiles on a thread of its own, which Ctrl-C leaves behind. Python must outlast it.
+Lasting<std::shared_mutex> compiling;
+
+void AwaitCompiles() {
+  const py::gil_scoped_release released;
+  const std::lock_guard after_all(*compiling);
+}
+
 py::capsule Start(uintptr_t services, std::string version, Integers stablehlo_version,
-                  py::object compile) {
+                  py::object compile, py::object raise_in_caller) {
+  raise_elsewhere = raise_in_caller.release();
+  const auto native = py::module_::import("xla_py.runtime._native");
+  raise_on_return = py::object(native.attr("raise_on_return")).release();
   Host& host = TheHost();
   host.services = reinterpret_cast<const Services*>(services);
   host.version = std::move(version);
   host.stablehlo_version = std::move(stablehlo_version);
   host.compile = [held = Hold(compile)](const std::string& program, const std::string& options) {
+    const std::shared_lock one_more(*compiling);
+    if (!Py_IsInitialized()) throw Failure(StatusCode::kCancelled, "Python is exiting");
     return InPython([&] {
       return ExecutableOf(py::handle(held.get())(py::bytes(program), py::bytes(options)));
     });
   };
+  pthread_atfork(nullptr, nullptr, [] { compiling.Renew(); });
+  py::module_::import("atexit").attr("register")(py::cpp_function(AwaitCompiles));
   return py::capsule(GetApi(), "pjrt_c_api");
 }
 

@@ -12,10 +12,13 @@ import numpy as np
 from xla_py.errors import ExecutionError, Location, UnsupportedError
 from xla_py.runtime import _host, _native, ffi_attributes
 from xla_py.runtime.custom_calls import BuiltinTarget, NativeTarget, Target
+from xla_py.runtime.seat import Seat
 from xla_py.runtime.specs import ArraySpec, Spec, TokenSpec, TupleSpec, leaves
 
 UNIFIED, TYPED_FFI = 3, 4
 _TOKEN_TYPE = (17, ())
+
+BufferType = tuple[int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,19 @@ class CallDescription:
     """Result leaf to the operand leaf that is the same buffer."""
     location: Location | None = None
 
+    def buffer_types(self) -> tuple[list[BufferType], list[BufferType]]:
+        """Of the operands' leaves, and of the result's."""
+        operands, results = leaves(self.operands), leaves([self.result])
+        return list(map(_buffer_type, operands)), list(map(_buffer_type, results))
+
 
 class CallSite:
-    def __init__(self, target: Target, call: CallDescription) -> None:
+    def __init__(self, target: Target, call: CallDescription, packs: bool = True) -> None:
+        """`packs` is false if the buffers are not in host memory, and so the caller packs them."""
         self._target, self._call = target, call
         self._python: _PythonTarget | None = None
         typed = call.api_version == TYPED_FFI
-        operands, results = list(leaves(call.operands)), list(leaves([call.result]))
+        operands, results = call.buffer_types()
         opaque = call.backend_config.encode(errors="surrogateescape")
         attributes = ffi_attributes.parse(call.backend_config) if typed else {}
         if not isinstance(target, NativeTarget | BuiltinTarget):
@@ -49,12 +58,14 @@ class CallSite:
             try:
                 self._bound = _host.bind_typed(
                     target.stages if isinstance(target, NativeTarget) else target.name,
-                    list(map(buffer_type, operands)),
-                    list(map(buffer_type, results)),
+                    operands,
+                    results,
                     ffi_attributes.to_native(attributes),
                 )
             except RuntimeError as error:
-                raise UnsupportedError(f"its handler failed to instantiate: {error}") from None
+                reason, code = error.args
+                message = f"its handler failed to instantiate: {reason.decode(errors='replace')}"
+                raise UnsupportedError(message, code=code) from None
         elif isinstance(target, NativeTarget):
             is_tuple = isinstance(call.result, TupleSpec)
             self._bound = _host.bind_untyped(
@@ -62,10 +73,12 @@ class CallSite:
             )
         else:
             raise UnsupportedError("this target needs api_version=API_VERSION_TYPED_FFI")
+        if packs and isinstance(target, NativeTarget):
+            self._bound = _host.with_packing(self._bound, operands, results)
         self.address = self._bound.address
         self.is_python = self._python is not None
 
-    def as_function(self) -> Callable[..., Any]:
+    def as_function(self, seat: Seat | None = None) -> Callable[..., Any]:
         """The call as a function of NumPy arrays, which it leaves unchanged."""
         call = self._call
         program = _native.Program(
@@ -76,10 +89,11 @@ class CallSite:
             donations=call.aliases,
             loops=False,
         )
+        ordinal = seat.device if seat else 0
         # A donated array is copied if it is read-only.
-        return lambda *operands: program(*_read_only(operands))
+        return lambda *operands: program.run_at(seat, _read_only(operands), ordinal)
 
-    def raise_failure(self, message: str) -> NoReturn:
+    def raise_failure(self, message: str, code: int = 0) -> NoReturn:
         """Raises for the failure that this site just reported on this thread."""
         cause = self._python.take_exception() if self._python else None
         if cause is not None:
@@ -87,7 +101,7 @@ class CallSite:
                 raise cause  # Such as KeyboardInterrupt, which nobody should have to unwrap.
             message = f"{type(cause).__name__}: {cause}"
         raise ExecutionError(
-            f"{self._call.label} failed: {message}", self._call.location
+            f"{self._call.label} failed: {message}", self._call.location, code=code
         ) from cause
 
 
@@ -113,7 +127,7 @@ class _PythonTarget:
         return self.exceptions.pop(threading.get_ident(), None)
 
 
-def buffer_type(spec: ArraySpec | TokenSpec) -> tuple[int, tuple[int, ...]]:
+def _buffer_type(spec: ArraySpec | TokenSpec) -> BufferType:
     return (spec.type_number, spec.dims) if isinstance(spec, ArraySpec) else _TOKEN_TYPE
 
 

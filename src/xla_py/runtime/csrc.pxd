@@ -1,6 +1,7 @@
 # The parts of csrc/ that Cython calls.
 
 from libc.stdint cimport int32_t, int64_t
+from libcpp cimport bool as cbool
 from libcpp.string cimport string
 
 
@@ -9,6 +10,8 @@ cdef extern from "xla_py/context.h":
         XLA_PY_OK
         XLA_PY_CANCELLED
     ctypedef struct XlaPyCallSite
+    ctypedef struct XlaPyRun:
+        const void* options
     ctypedef int32_t (*XlaPyEntry)(void*, void**, void**, void*)
 
 
@@ -54,20 +57,27 @@ cdef extern from "run.h" namespace "xla_py" nogil:
         void* scratch
         int32_t workers
         int32_t device_ordinal
+        XlaPyRun run
         const volatile int32_t* cancel
         XlaPyCommunicator* communicator
         void* owner
         const XlaPyCallSite* failed_site
         string failure
+        int32_t failure_code
+    int64_t NewRunId()
+    XlaPyRun RunOn(int64_t id, int device, int replicas, int partitions)
     int32_t Run(const Code& code, Invocation& invocation)
     int32_t CallOnlySite(void*, void**, void**, void*)
 
 
-cdef extern from "interrupts.h" namespace "xla_py" nogil:
-    cppclass Interrupts:
-        @staticmethod
-        const volatile int32_t* Watch()
-        @staticmethod
-        void Unwatch()
-        @staticmethod
-        void AfterForkInChild()
+cdef extern from "interrupts.h" namespace "xla_py::interrupts" nogil:
+    ctypedef struct Embedder:
+        unsigned long main_thread
+        void (*rewrap)() noexcept nogil
+        void (*raise_next)() noexcept nogil
+        cbool (*owns_this_thread)() noexcept nogil
+    void Configure(const Embedder& embedder)
+    void WrapHandler(bint raises)
+    const volatile int32_t* Watch()
+    void Unwatch()
+    const volatile int32_t* WatchFromAfar()

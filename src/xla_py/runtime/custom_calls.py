@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ from xla_py.runtime import _host
 
 _PLATFORMS = {"cpu": "cpu", "host": "cpu", "interpreter": "cpu", "cuda": "cuda", "gpu": "cuda"}
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
+_UNUSED_STAGES = ("record",)
+"""XLA calls this one only while it records a CUDA graph, and ours never hold a custom call."""
 
 
 class NativeTarget(NamedTuple):
@@ -38,6 +42,7 @@ _targets: dict[str, dict[str, Target]] = {
     "cpu": {name: BuiltinTarget(name) for name in _host.builtin_names()},
     "cuda": {},
 }
+_passing_target: ContextVar[tuple[str, Target] | None] = ContextVar("target", default=None)
 
 
 def get_include() -> str:
@@ -72,10 +77,10 @@ def register_custom_call_target(name: str, target: Any, platform: str = "cpu") -
 
 
 def _staged_target(name: str, handlers: dict[str, Any]) -> NativeTarget:
-    if "execute" not in handlers or not handlers.keys() <= set(_STAGES):
+    if "execute" not in handlers or not handlers.keys() <= {*_STAGES, *_UNUSED_STAGES}:
         raise ArgumentError(
             f'the target "{name}" has the stages {", ".join(map(str, handlers)) or "none"}',
-            help=f"give execute, and any of {', '.join(_STAGES[:-1])}",
+            help=f"give execute, and any of {', '.join(_STAGES[:-1] + _UNUSED_STAGES)}",
         )
     *earlier, execute = (_pointer(handlers.get(stage), stage) for stage in _STAGES)
     return NativeTarget(execute or _pointer(0, "execute"), handlers, tuple(earlier))
@@ -125,7 +130,19 @@ def provide_symbol(name: str, function: Any) -> None:
     _host.provide_symbol(name, address)
 
 
+@contextmanager
+def registered_for_now(name: str, target: Target) -> Iterator[None]:
+    """A CPU target for the modules that this thread compiles inside, and for no others."""
+    outer = _passing_target.set((name, target))
+    try:
+        yield
+    finally:
+        _passing_target.reset(outer)
+
+
 def find_target(name: str, platform: str = "cpu") -> Target | None:
+    if (passing := _passing_target.get()) and (name, platform) == (passing[0], "cpu"):
+        return passing[1]
     return _table(platform).get(name)
 
 

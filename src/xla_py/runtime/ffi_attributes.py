@@ -56,7 +56,7 @@ def parse(text: str) -> Attributes:
 
 
 def to_native(attributes: Attributes, make: Callable[..., Any] = _host.Attribute) -> list[Any]:
-    """`make` takes the fields of `Attribute` in `csrc/call_site.h`."""
+    """`make` takes the fields of `Attribute` in `csrc/ffi_dictionary.h`."""
 
     def convert(name: bytes, value: Any) -> Any:
         if isinstance(value, dict):

@@ -7,7 +7,7 @@ cdef extern from "services.h" namespace "xla_py":
 
 SERVICES = <uintptr_t>OwnServices()
 
-Parts = namedtuple("Parts", "code arena_bytes worker_bytes donors lends_buffers call_sites")
+Parts = namedtuple("Parts", "code arena_bytes worker_bytes loops donors lends_buffers call_sites")
 
 
 def parts_of(Program program not None):
@@ -18,5 +18,5 @@ def parts_of(Program program not None):
     donors = []
     for node in (program.result,) if results is None else results:
         donors.append(-1 if node.donor is None else node.donor.slot)
-    return Parts(<uintptr_t>&program.code, program.arena_bytes, program.worker_bytes, donors,
-                 program.lends_buffers, program.call_sites)
+    return Parts(<uintptr_t>&program.code, program.arena_bytes, program.worker_bytes, program.loops,
+                 donors, program.lends_buffers, program.call_sites)

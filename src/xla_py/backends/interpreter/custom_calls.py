@@ -19,11 +19,15 @@ from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.reference import windows
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
+from xla_py.runtime.call_site import CallSite
+from xla_py.runtime.seat import Seat
 
 Function = Callable[..., Any]
+Sites = dict[ops.CustomCall, CallSite]
+"""The calls that are bound. An executable keeps them, and so their targets and their state."""
 
 
-def function_of(node: ops.CustomCall) -> Function:
+def function_of(node: ops.CustomCall, sites: Sites, seat: Seat | None = None) -> Function:
     """The call as a function of its operands' values."""
     target = node.custom_call_target
     if target in _BUILT_IN:
@@ -38,7 +42,9 @@ def function_of(node: ops.CustomCall) -> Function:
             if not all(shape.is_array for shape in (*_operand_shapes(node).elements, *results)):
                 node.fail(f'"{target}" takes and gives only arrays')
             return partial(lapack.call, node)
-    return bind_custom_call(node, _BUILT_IN).as_function()
+    if node not in sites:
+        sites[node] = bind_custom_call(node, _BUILT_IN)
+    return sites[node].as_function(seat)
 
 
 def _operand_shapes(node: ops.CustomCall) -> Shape:

@@ -22,14 +22,21 @@ from xla_py.hlo.shape import UNBOUNDED
 from xla_py.hlo.types import Array
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.environment import computing
+from xla_py.runtime.seat import Seat, new_seats
 
 
 @computing()
-def run(module: Module, arguments: Sequence[Any], cancellation: Cancellation | None = None) -> Any:
+def run(
+    module: Module,
+    arguments: Sequence[Any],
+    cancellation: Cancellation | None = None,
+    sites: custom_calls.Sites | None = None,
+) -> Any:
     """The module's result, with each array in the layout that its signature states."""
     check_device_count(module)
     result = module.signature.result
-    return as_result(call_checked(Interpreter(cancellation), module.entry, arguments), result)
+    interpreter = Interpreter(cancellation, sites)
+    return as_result(call_checked(interpreter, module.entry, arguments), result)
 
 
 @computing()
@@ -39,15 +46,17 @@ def evaluate(computation: Computation, arguments: Sequence[Any]) -> Any:
     return as_result(result, computation.root.shape.without_layouts())
 
 
-def refuse_what_cannot_run(module: Module) -> None:
+def refuse_what_cannot_run(module: Module) -> custom_calls.Sites:
     """Raises now, as a compiler would, for unknown targets and elided constants."""
+    sites: custom_calls.Sites = {}
     for computation in Module(module.name, module.entry).computations:
         for node in computation:
             if isinstance(node, ops.CustomCall) and not computation.is_dead(node):
                 _require_bounds(node)
-                custom_calls.function_of(node)
+                custom_calls.function_of(node, sites)
             elif isinstance(node, ops.Constant) and not computation.is_dead(node):
                 node.evaluate()
+    return sites
 
 
 def _require_bounds(node: Instruction) -> None:
@@ -122,7 +131,14 @@ def _blame_sizes(node: Instruction, values: dict[Instruction, Any], error: Excep
 class Interpreter:
     """The `Evaluator` that ops call back into. Values are shared: no op writes to an operand."""
 
-    def __init__(self, cancellation: Cancellation | None = None) -> None:
+    def __init__(
+        self,
+        cancellation: Cancellation | None = None,
+        sites: custom_calls.Sites | None = None,
+        seat: Seat | None = None,
+    ) -> None:
+        self._sites = {} if sites is None else sites
+        self._seat = seat or new_seats()[0]
         self._cancellation = cancellation or Cancellation()
         self._plans: dict[Computation, _Plan] = {}
         self._lifted: dict[Computation, Lifted] = {}
@@ -146,7 +162,7 @@ class Interpreter:
         _require_bounds(node)
         function: Callable[..., Any] = node.evaluate
         if isinstance(node, ops.CustomCall):
-            return custom_calls.function_of(node)
+            return custom_calls.function_of(node, self._sites, self._seat)
         if isinstance(node, ops.Caller):
             function = partial(node.evaluate_with, self)
         if isinstance(node, _SAME_DIMS) and len(node.operands) > 1:

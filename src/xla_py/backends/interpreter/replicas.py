@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_py.backends.interpreter.custom_calls import Sites
 from xla_py.backends.interpreter.driver import Interpreter, call_checked
 from xla_py.backends.interpreter.values import as_result
 from xla_py.errors import ExecutionError
@@ -23,27 +24,30 @@ from xla_py.hlo.reference.conversion import convert
 from xla_py.hlo.types import Array, ElementType, Kind
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.environment import computing
+from xla_py.runtime.seat import Seat, new_seats
 
 
-def run_replicas(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+def run_replicas(module: Module, arguments: Sequence[Sequence[Any]], sites: Sites) -> list[Any]:
     """Each device's result. If any fails, this raises the first failure."""
     shape = module.signature.result
 
     def run(replica: Replica) -> Any:
         return as_result(call_checked(replica, module.entry, arguments[replica.device]), shape)
 
-    return on_each_device(Grid.of(module), run)
+    return on_each_device(Grid.of(module), run, sites)
 
 
-def on_each_device(grid: Grid, run: Callable[[Replica], Any]) -> list[Any]:
+def on_each_device(
+    grid: Grid, run: Callable[[Replica], Any], sites: Sites | None = None
+) -> list[Any]:
     """Calls `run` with each device's interpreter, all at once."""
-    meeting = _Meeting(grid.size)
+    meeting, seats = _Meeting(grid.size), new_seats(*grid)
     results: list[Any] = [None] * grid.size
 
     def work(device: int) -> None:
         try:
             with computing():
-                results[device] = run(Replica(device, grid, meeting))
+                results[device] = run(Replica(seats[device], grid, meeting, sites))
             meeting.leave()
         except BaseException as error:
             meeting.fail(error)
@@ -101,9 +105,9 @@ class _Meeting:
 
 
 class Replica(Interpreter):
-    def __init__(self, device: int, grid: Grid, meeting: _Meeting) -> None:
-        super().__init__(meeting.cancellation)
-        self.device, self._grid, self._meeting = device, grid, meeting
+    def __init__(self, seat: Seat, grid: Grid, meeting: _Meeting, sites: Sites | None) -> None:
+        super().__init__(meeting.cancellation, sites, seat)
+        self.device, self._grid, self._meeting = seat.device, grid, meeting
         self.received: Sequence[Any] = ()
         """The operands of each member of the group, at the last collective."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,8 +15,8 @@ from xla_py.client.export.interface import Interface, Leaf
 from xla_py.errors import ParseError
 from xla_py.hlo import ops
 from xla_py.runtime import custom_calls, ffi_attributes
-from xla_py.runtime.call_site import TYPED_FFI, buffer_type
-from xla_py.runtime.specs import Spec, TupleSpec, leaves
+from xla_py.runtime.call_site import TYPED_FFI, BufferType
+from xla_py.runtime.specs import TupleSpec
 
 USER_TARGETS_SYMBOL = "xla_py_user_targets"
 
@@ -67,7 +67,7 @@ def _is_builtin(name: str) -> bool:
 
 
 def _leaf(leaf: Leaf) -> Field:
-    return leaf.identifier.encode(), leaf.alignment
+    return leaf.identifier.encode(), leaf.alignment, leaf.shape.nbytes if leaf.alignment else 0
 
 
 def _site(node: ops.CustomCall) -> Field:
@@ -89,8 +89,7 @@ def _site(node: ops.CustomCall) -> Field:
         _is_builtin(name),
         call.api_version,
         isinstance(call.result, TupleSpec),
-        _buffers(call.operands),
-        _buffers([call.result]),
+        *map(_buffers, call.buffer_types()),
         b"" if is_typed else call.backend_config.encode(errors="surrogateescape"),
         ffi_attributes.to_native(attributes, _attribute),
     )
@@ -100,8 +99,8 @@ def _attribute(*fields: Any) -> Field:
     return fields
 
 
-def _buffers(specs: Sequence[Spec]) -> Field:
-    return [(dtype, [*dims]) for dtype, dims in map(buffer_type, leaves(specs))]
+def _buffers(types: list[BufferType]) -> Field:
+    return [(dtype, [*dims]) for dtype, dims in types]
 
 
 class _Data:

@@ -47,8 +47,7 @@ class Toolchain:
         merged.write_bytes(without_unique_symbols(merged.read_bytes()))
         _run(self._tool("objcopy"), *_symbol_options(name, has_imports), merged)
         _run(self._tool("ar"), "rcsD", static, merged)
-        # Never unloaded, since the pool's threads outlive a `dlclose`.
-        options = ["-static-libgcc", f"-Wl,-soname,{shared.name},-z,nodelete,--gc-sections"]
+        options = ["-static-libgcc", f"-Wl,-soname,{shared.name},--gc-sections"]
         if not has_imports:
             options.append("-Wl,--no-undefined")
         _run(*self._cc, "-shared", *options, merged, *SYSTEM_LIBRARIES, "-o", shared)

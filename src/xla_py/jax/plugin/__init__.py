@@ -23,7 +23,7 @@ def register() -> None:
     from xla_py.jax.plugin import targets
 
     private.register_platform(PLATFORM, _make_client, _PRIORITY)
-    targets.watch(PLATFORM)
+    targets.watch()
 
 
 def compilation_count() -> int:
@@ -53,17 +53,20 @@ def _cpu_devices_requested() -> int:
 
 
 @functools.cache
-def _start() -> None:
+def _start() -> object:
+    """Returns a capsule with the table of the PJRT C API."""
     from xla_py.jax import private
     from xla_py.jax.plugin import callbacks
     from xla_py.runtime import _native, _pjrt
 
-    api = _pjrt.start(_native.SERVICES, "xla_py on the CPU", private.stablehlo_version(), _compile)
+    name, version = "xla_py on the CPU", private.stablehlo_version()
+    api = _pjrt.start(_native.SERVICES, name, version, _compile, private.raise_from_compile)
     private.load_plugin(PLATFORM, api)
     private.lower_as_for_cpu(PLATFORM)
     private.redirect_callbacks(PLATFORM, callbacks.TARGET, callbacks.enrol)
     private.export_through_cpu(PLATFORM)
     private.import_through_cpu(PLATFORM)
+    return api
 
 
 def _compile(program: bytes, options: bytes) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from xla_py.hlo.shape import Shape
 from xla_py.jax import private, protos
 from xla_py.jax.plugin.placement import Placement, placement_of
 from xla_py.jax.plugin.reading import read, results_of
-from xla_py.jax.plugin.targets import provide_targets
+from xla_py.jax.plugin.targets import providing_targets
 from xla_py.runtime import _native
 from xla_py.runtime.environment import compiling
 
@@ -45,8 +46,8 @@ class Compiled:
     results: list[Port]
     donated: list[int]
     parts: _native.Parts
-    kept: list[object]
-    """The code, and the callbacks that it calls."""
+    executable: _native.Program
+    """It keeps alive the code, and the callbacks that it calls."""
 
     def explain(self, failed_site: int, message: bytes) -> str:
         """Why a call has just failed on this thread."""
@@ -57,7 +58,7 @@ class Compiled:
                     site.raise_failure(text)
         except XlaError as error:
             return str(error)
-        return text or "the call was cancelled"
+        return text
 
     def hlo(self, program: bytes) -> bytes:
         """An HloModuleProtoWithConfig. XLA cannot read our own ops, so it is from before passes."""
@@ -73,9 +74,11 @@ class Compiled:
 
 def compile_program(program: bytes, options: bytes) -> Compiled:
     placement = placement_of(options)
-    with compiling():
+    with compiling(), contextlib.ExitStack() as scope:
         module, text, memory_kinds = read(program)
-        name, donated, kept = module.name, _donated(module), provide_targets(module)
+        name, donated = module.name, _donated(module)
+        if scope.enter_context(providing_targets(module)):
+            text = None
         shardings: Sequence[bytes | None] = [None] * len(memory_kinds)
         if placement.replicas * placement.partitions == 1:
             executable = compilation.compile_in_place(module, "cpu", donated, text=text)
@@ -92,8 +95,7 @@ def compile_program(program: bytes, options: bytes) -> Compiled:
     parameters, result = executable.signature
     ports = list(map(_port, [*parameters, *results_of(result)], memory_kinds, shardings))
     count, parts = len(parameters), _native.parts_of(executable)
-    kept.append(executable)
-    return Compiled(name, placement, ports[:count], ports[count:], donated, parts, kept)
+    return Compiled(name, placement, ports[:count], ports[count:], donated, parts, executable)
 
 
 def _donated(module: Module) -> list[int]:

@@ -1,0 +1,43 @@
+#include "pjrt/options.h"
+
+namespace xla_py::pjrt {
+namespace {
+
+Attribute AttributeOf(const NamedValue& value) {
+  using ffi::AttributeKind, ffi::DataType;
+  const auto make = [&](AttributeKind kind, DataType type, const auto* data, size_t count) {
+    const std::string bytes(reinterpret_cast<const char*>(data), count * sizeof *data);
+    return Attribute{ToString(value.name), kind, type, count, bytes, {}};
+  };
+  switch (value.kind) {
+    case NamedValue::kString:
+      return make(AttributeKind::kString, DataType::kU8, value.string, value.count);
+    case NamedValue::kInteger:
+      return make(AttributeKind::kScalar, DataType::kS64, &value.integer, 1);
+    case NamedValue::kIntegers:
+      return make(AttributeKind::kArray, DataType::kS64, value.integers, value.count);
+    case NamedValue::kFloat:
+      return make(AttributeKind::kScalar, DataType::kF32, &value.real, 1);
+    case NamedValue::kBool:
+      return make(AttributeKind::kScalar, DataType::kPred, &value.truth, 1);
+  }
+  throw Failure(StatusCode::kUnimplemented,
+                "the option " + ToString(value.name) + " has a type that is newer than xla_py");
+}
+
+}  // namespace
+
+std::unique_ptr<Dictionary> CustomOptions(const ExecuteOptions& options) {
+  if (options.header.struct_size < sizeof options || !options.custom.size) return nullptr;
+  std::vector<Attribute> attributes;
+  // The values lie as far apart as their own size says, since that may grow.
+  const char* next = reinterpret_cast<const char*>(options.custom.data);
+  for (size_t i = 0; i < options.custom.size; ++i) {
+    const auto& value = *reinterpret_cast<const NamedValue*>(next);
+    attributes.push_back(AttributeOf(value));
+    next += (value.header.struct_size + alignof(NamedValue) - 1) & -alignof(NamedValue);
+  }
+  return std::make_unique<Dictionary>(std::move(attributes));
+}
+
+}  // namespace xla_py::pjrt
