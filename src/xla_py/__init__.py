@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from xla_py.errors import UnsupportedError as UnsupportedError
     from xla_py.errors import VerificationError as VerificationError
     from xla_py.errors import XlaError as XlaError
-    from xla_py.exporting import export as export
     from xla_py.hlo.builder import Builder as Builder
     from xla_py.hlo.computation import Computation as Computation
     from xla_py.hlo.literal import Literal as Literal
@@ -34,7 +33,8 @@ if TYPE_CHECKING:
     from xla_py.hlo.shape import Layout as Layout
     from xla_py.hlo.shape import Shape as Shape
     from xla_py.hlo.types import ElementType as ElementType
-    from xla_py.loading import load as load
+    from xla_py.interchange.exporting import export as export
+    from xla_py.interchange.loading import load as load
     from xla_py.runtime import get_num_threads as get_num_threads
     from xla_py.runtime import set_num_threads as set_num_threads
     from xla_py.runtime.custom_calls import get_include as get_include
@@ -53,7 +53,7 @@ _NAMES_BY_MODULE = {
     "client.replicated": "compile_replicated",
     "client.replicated_mpi": "compile_mpi",
     "errors": "ArgumentError ExecutionError ParseError UnsupportedError VerificationError XlaError",
-    "exporting": "export",
+    "interchange.exporting": "export",
     "hlo.builder": "Builder",
     "hlo.computation": "Computation",
     "hlo.literal": "Literal",
@@ -61,7 +61,7 @@ _NAMES_BY_MODULE = {
     "hlo.parser": "parse_hlo",
     "hlo.shape": "Layout Shape",
     "hlo.types": "ElementType",
-    "loading": "load",
+    "interchange.loading": "load",
     "runtime": "get_num_threads set_num_threads",
     "runtime.custom_calls": (
         "get_include load_library register_custom_call_target register_ffi_type"

@@ -16,7 +16,7 @@ import xla_py
 from xla_py.backends import cpu
 from xla_py.cli import main
 from xla_py.client import cache
-from xla_py.files import replacing
+from xla_py.support.files import replacing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

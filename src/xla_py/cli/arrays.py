@@ -15,11 +15,11 @@ from xla_py.cli.files import RAW_BYTES
 from xla_py.cli.matching import Slot, by_position, in_order, slots_of
 from xla_py.cli.numpy_files import Stored, stored_arrays
 from xla_py.errors import ArgumentError
-from xla_py.files import replacing
 from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.stacks import stacked
 from xla_py.hlo.types import Array, ElementType, Kind
+from xla_py.support.files import replacing
 
 _BYTE = np.dtype("V1")
 _RANDOM_INTEGER_LIMIT = 8

@@ -15,7 +15,7 @@ from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json
 from xla_py.cli.running import compiled
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 _MIN_SAMPLES = 3
 _SAMPLE_SECONDS = 1e-3

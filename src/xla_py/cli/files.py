@@ -7,7 +7,7 @@ import sys
 import click
 
 from xla_py.hlo.module import Module
-from xla_py.loading import load, load_bytes
+from xla_py.interchange.loading import load, load_bytes
 
 SHAPES, RAW_BYTES = "xla_py.shapes", "xla_py.raw_bytes"
 REPLICAS, PARTITIONS = "xla_py.replicas", "xla_py.partitions"

@@ -13,7 +13,7 @@ from xla_py.cli import options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json, echo_table
-from xla_py.units import size
+from xla_py.support.units import size
 
 if TYPE_CHECKING:
     from xla_py.client.memory import MemoryReport, StepUsage

@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 
 from xla_py.errors import ArgumentError
 from xla_py.hlo.types import Array
-from xla_py.loading import kind_of_file
+from xla_py.interchange.loading import kind_of_file
 
 # What a damaged header or archive raises; a RuntimeError is a password or an unknown compression.
 _DAMAGE = (

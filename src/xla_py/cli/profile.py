@@ -12,7 +12,7 @@ from xla_py.cli import arrays, options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json, echo_note, echo_table, write_text
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 
 @click.command()

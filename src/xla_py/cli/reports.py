@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from xla_py.files import replacing
 from xla_py.hlo.metadata import printable
+from xla_py.support.files import replacing
 
 _PIPED_WIDTH = 160
 _MAX_CLIPPED_WIDTH = 48

@@ -17,13 +17,13 @@ from xla_py.backends import cpu
 from xla_py.backends.cpu.artifact import Artifact
 from xla_py.backends.cpu.fingerprint import fingerprint, is_ours
 from xla_py.errors import XlaError
-from xla_py.files import replacing
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_hlo
 from xla_py.passes import Pass
+from xla_py.support.files import replacing
 
 MAX_BYTES = 512 << 20
 

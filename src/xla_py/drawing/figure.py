@@ -14,7 +14,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Blocks
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 CHARACTER_WIDTH, LINE_HEIGHT, PADDING = 7.25, 15, 6
 GROUP_MARGIN, _PORT_SIZE, _MAX_PORT_SPACING = 12, 8, 28

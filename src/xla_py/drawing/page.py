@@ -17,7 +17,7 @@ from xla_py.drawing.folding import is_plumbing
 from xla_py.drawing.sheets import Sheets, every_figure
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.metadata import Origins, printable
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 
 def page(sheets: Sheets) -> str:

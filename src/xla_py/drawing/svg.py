@@ -26,7 +26,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.metadata import Origins, printable
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 LEGEND_WIDTH, LEGEND_HEIGHT = 320, 46
 _MARGIN = 20

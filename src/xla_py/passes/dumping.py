@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from xla_py.errors import ArgumentError
-from xla_py.files import replacing, user_path
+from xla_py.support.files import replacing, user_path
 
 _MAX_NAME_LENGTH = 100
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from xla_py.files import user_path
 from xla_py.runtime import _cuda, relayout
 from xla_py.runtime.specs import Array
+from xla_py.support.files import user_path
 
 KERNELS = "libxla_py_kernels.so"
 _FILES = (

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xla_py.errors import ArgumentError
-from xla_py.files import user_path
 from xla_py.runtime import _host
+from xla_py.support.files import user_path
 
 _PLATFORMS = {"cpu": "cpu", "host": "cpu", "interpreter": "cpu", "cuda": "cuda", "gpu": "cuda"}
 _STAGES = ("instantiate", "prepare", "initialize", "execute")

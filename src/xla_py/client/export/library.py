@@ -19,13 +19,13 @@ from xla_py.client.export.interface import Interface, escaped, library_name
 from xla_py.client.export.publishing import publish
 from xla_py.client.export.toolchain import SYSTEM_LIBRARIES, Toolchain
 from xla_py.errors import ArgumentError, UnsupportedError
-from xla_py.files import user_path
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
 from xla_py.passes.expand.dynamic import remove_dynamic_dimensions
 from xla_py.runtime.custom_calls import get_include
 from xla_py.runtime.environment import compiling
+from xla_py.support.files import user_path
 
 _TARGETS_HEADER = "xla_py/custom_call.h"
 

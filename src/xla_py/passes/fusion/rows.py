@@ -30,7 +30,7 @@ from xla_py.passes.fusion.clusters import Cluster
 from xla_py.passes.fusion.outlining import ALIASES, rewrite_control_flow
 from xla_py.passes.fusion.wrapping import Group, result_of, wrap_groups
 from xla_py.passes.registry import register
-from xla_py.units import size as size_text
+from xla_py.support.units import size as size_text
 
 
 @register("fuse-rows")

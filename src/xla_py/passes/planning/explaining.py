@@ -13,7 +13,7 @@ from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.accesses import Accesses
 from xla_py.passes.fusion.blocking import Grain, nanoseconds_of
 from xla_py.passes.planning.plan import Launch, Plan, launches_in
-from xla_py.units import duration
+from xla_py.support.units import duration
 
 _WORK = (ops.Elementwise, ops.Transpose, ops.Gather, ops.Pad, ops.Concatenate, ops.Copy, *HEROES)
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from xla_py import jax
 from xla_py.errors import ArgumentError, ParseError
-from xla_py.files import user_path
 from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_hlo, parse_shape
 from xla_py.hlo.shape import Shape
+from xla_py.support.files import user_path
 
 _BYTECODE = b"ML\xefR"
 _MLIR_TEXT = re.compile(
