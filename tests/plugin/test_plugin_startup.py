@@ -42,6 +42,17 @@ def test_being_installed_changes_nothing():
     """)
 
 
+def test_our_first_compile_leaves_what_jax_has_cached():
+    run("""if True:
+        import jax, xla_py
+        traces = []
+        function = jax.jit(lambda x: traces.append(x) or x + 1)
+        function(1)
+        jax.device_put(1, jax.devices("xla_py")[0]) + xla_py.jax.jit(lambda x: -x)(1)
+        assert function(1) == 2 and len(traces) == 1
+    """)
+
+
 def test_one_variable_chooses_us_and_another_the_devices():
     source = """if True:
         import jax, numpy as np, pytest

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir, refine_polymorphic_shapes
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from xla_py.errors import ArgumentError, ParseError, XlaError
 from xla_py.hlo import ops
@@ -119,7 +119,7 @@ def module_of_exported(artifact: bytes, name: str, shapes: Sequence[Shape] | Non
         traced = jax.jit(call, keep_unused=True).trace(*arguments)
         program = traced.lower(lowering_platforms=(platform,)).compiler_ir("stablehlo")
         if exported.uses_global_constants:
-            refined = refine_polymorphic_shapes(mlir.module_to_bytecode(program))
+            refined = private.refine_polymorphic_shapes(mlir.module_to_bytecode(program))
             program = ir.Module.parse(refined, mlir.make_ir_context())
         return module_of_lowered(program, f"{name} (as HLO)")
 

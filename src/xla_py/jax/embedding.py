@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from xla_py.backends.cpu import PIPELINE
 from xla_py.client.compilation import compile as compile_module

@@ -14,7 +14,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax
-from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
 
 from xla_py.errors import ArgumentError, UnsupportedError
@@ -113,4 +112,4 @@ def _lower_jit(ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> 
         _compiling.reset(outer)
 
 
-_lower_plain_jit = private.replace_lowering(jit_p, _lower_jit)
+_lower_plain_jit = private.replace_jit_lowering(_lower_jit)

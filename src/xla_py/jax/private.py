@@ -1,4 +1,7 @@
-"""Every use of a JAX or jaxlib name that is not public. A new JAX release can break only this."""
+"""Every use of a JAX or jaxlib name that is not public. A new JAX release can break only this.
+
+Nothing of ours imports `jax.extend`: that adds to JAX's cache keys, so all would compile again.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, xla_bridge
+from jax._src import config, core, pjit, xla_bridge
 from jax._src.interpreters import mlir
 from jaxlib import _hlo, _jax, xla_client
 from jaxlib.mlir import ir
@@ -31,6 +34,10 @@ def hlo_proto_of_stablehlo(program: str | bytes) -> bytes:
     return bytes(computation.as_serialized_hlo_module_proto())
 
 
+def refine_polymorphic_shapes(program: bytes) -> bytes:
+    return bytes(_jax.mlir.refine_polymorphic_shapes(program))
+
+
 def hlo_text_of_proto(proto: bytes) -> str:
     """Converts a serialized HloModuleProto to HLO text with whole constants and its metadata."""
     options = _hlo.HloPrintOptions()
@@ -38,10 +45,10 @@ def hlo_text_of_proto(proto: bytes) -> str:
     return str(_hlo.HloModule.from_serialized_hlo_module_proto(proto).to_string(options))
 
 
-def replace_lowering(primitive: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes `rule` lower `primitive` on every platform. Returns the rule that did."""
-    previous: Callable[..., Any] = mlir._lowerings[primitive].rule
-    mlir.register_lowering(primitive, rule)
+def replace_jit_lowering(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `rule` lower `jit` on every platform. Returns the rule that did."""
+    previous: Callable[..., Any] = mlir._lowerings[pjit.jit_p].rule
+    mlir.register_lowering(pjit.jit_p, rule)
     return previous
 
 
