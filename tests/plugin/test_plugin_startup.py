@@ -135,12 +135,14 @@ def test_compiling_while_python_exits(schedule):
             print(jax.jit(count)(x).sum(), jax.pmap(count)(x).sum())
             with jax.default_device(jax.devices("cpu")[0]):
                 print(xla_py.jax.jit(count)(x).sum())
-            exe = xla_py.compile_replicated(jax.jit(count).lower(x).as_text("hlo"), replicas=2)
-            print(np.sum(exe.run([[x], [x]])))
+            text = jax.jit(count).lower(x).as_text("hlo")
+            for backend in ("cpu", "interpreter"):
+                print(np.sum(xla_py.compile_replicated(text, backend, replicas=2).run([[x], [x]])))
+            print(len(xla_py.Client().execute_parallel([(text, [x], None)] * 3)))
         {schedule}
     """
     printed = run(source, JAX_PLATFORMS="xla_py,cpu", XLA_PY_CPU_DEVICES="2", XLA_PY_CACHE="0")
-    assert printed == ["6", "10", "6", "12"]
+    assert printed == ["6", "10", "6", "12", "12", "3"]
 
 
 def test_ctrl_c_and_exits():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from xla_py.errors import ArgumentError, ExecutionError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.literal import LayoutSpec, Literal
 from xla_py.hlo.module import Module, Signature
+from xla_py.runtime._collectives import run_interruptibly
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.threads import count_from_environment
 
@@ -101,17 +101,19 @@ class Client:
         results: dict[int, DeviceBuffer] = {}
         errors: dict[int, Exception] = {}
         cancellation = Cancellation()
+        jobs: list[tuple[int, Executable, Any, Device | None]] = []
 
-        def run(number: int, executable: Executable, arguments: Any, device: Device | None) -> None:
+        def run(job: int, _: int) -> bool:
+            number, executable, arguments, device = jobs[job]
             try:
                 results[number] = self._run(executable, arguments, device, cancellation, number)
             except Exception as error:
                 errors[number] = error
+            return True
 
         # All compile before any starts, so that they really run together.
         instances = list(instances)
         compiled: dict[Runnable, Executable] = {}
-        threads = []
         for number, (computation, arguments, device) in enumerate(instances):
             try:
                 if not isinstance(computation, Executable):
@@ -121,15 +123,9 @@ class Client:
             except Exception as error:
                 errors[number] = error
                 continue
-            job = (number, computation, arguments, device)
-            threads.append(threading.Thread(target=run, args=job, daemon=True))
-        try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
-        finally:
-            cancellation.cancel()  # After Ctrl-C, this stops the loops that are still running.
+            jobs.append((number, computation, arguments, device))
+        if jobs:
+            run_interruptibly(len(jobs), run, cancellation.cancel)
         numbers = range(len(instances))
         if errors:
             raise ParallelError(list(map(results.get, numbers)), dict(sorted(errors.items())))

@@ -22,6 +22,7 @@ from xla_py.hlo.ops.collective import is_chaining
 from xla_py.hlo.ops.reduction import sole_op
 from xla_py.hlo.reference.conversion import convert
 from xla_py.hlo.types import Array, ElementType, Kind
+from xla_py.runtime._collectives import run_interruptibly
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.environment import computing
 from xla_py.runtime.seat import Seat, new_seats
@@ -44,22 +45,16 @@ def on_each_device(
     meeting, seats = _Meeting(grid.size), new_seats(*grid)
     results: list[Any] = [None] * grid.size
 
-    def work(device: int) -> None:
+    def work(device: int, _: int) -> bool:
         try:
             with computing():
                 results[device] = run(Replica(seats[device], grid, meeting, sites))
             meeting.leave()
         except BaseException as error:
             meeting.fail(error)
+        return True
 
-    threads = [threading.Thread(target=work, args=(d,), daemon=True) for d in range(grid.size)]
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    except BaseException as error:  # Such as Ctrl-C, which must stop the devices' loops too.
-        meeting.fail(error)
+    run_interruptibly(grid.size, work, lambda: meeting.fail(ExecutionError("interrupted")))
     if meeting.failure is not None:
         raise meeting.failure
     return results

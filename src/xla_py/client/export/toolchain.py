@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures  # Its pool cannot even be imported once Python is exiting.
 from pathlib import Path
 
 from xla_py.backends.cpu.elf import without_unique_symbols
@@ -75,7 +75,7 @@ class Toolchain:
                 _run(cxx, *flags, "-c", source, "-o", output)
                 return output
 
-            with ThreadPoolExecutor(get_num_threads()) as pool:
+            with futures.ThreadPoolExecutor(get_num_threads()) as pool:
                 objects = list(pool.map(compile, sources))
             draft = Path(drafts, runtime.name)
             _run(cxx, *recipe.link_arguments(objects, draft))
