@@ -9,9 +9,15 @@
 namespace xla_py::library {
 namespace {
 
+// Any operands after the condition are numbers that end the message.
 void Check(const ffi::Call& call) {
   if (*static_cast<const uint8_t*>(Checked(call.arg(0), DataType::kPred, 1, "operand", 0))) return;
-  throw ffi::Failure(std::string(call.string_attribute("message")));
+  std::string message(call.string_attribute("message"));
+  for (int64_t i = 1; i < call.arg_count(); ++i) {
+    const void* number = Checked(call.arg(i), DataType::kS64, 1, "operand", i);
+    message += (i > 1 ? " and " : " ") + std::to_string(*static_cast<const int64_t*>(number));
+  }
+  throw ffi::Failure(message);
 }
 
 // One for the whole process, so that no two draws overlap, whichever programs make them.

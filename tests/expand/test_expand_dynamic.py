@@ -12,6 +12,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.builder import apply, arrays, control
 from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_shape
+from xla_py.testing import assert_near
 
 
 def reshaped(x, shape):
@@ -189,3 +190,138 @@ def test_an_op_that_cannot_take_a_dynamic_dimension_is_named():
     module = Module("m", hlo.trace(lambda z: arrays.fft(z, "FFT", [4]), "c64[<=4]"))
     with pytest.raises(UnsupportedError, match=r"fft.*dimension 0 .* cannot be dynamic"):
         expanded(module)
+
+
+BACKENDS = ["interpreter", "cpu", "cuda-sim"]
+
+COMBINERS = """
+add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }
+ge { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = pred[] compare(a, b), direction=GE }
+pairs { a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] parameter(2)
+  d = f32[] parameter(3)  ROOT e = (f32[], f32[]) tuple(f32[] add(a, c), f32[] add(b, d)) }
+less { a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] parameter(2)
+  d = f32[] parameter(3)  ROOT e = pred[] compare(a, b), direction=LT }
+"""
+
+ROWS = "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}"
+
+TIED = {
+    "add": "f32[<=4,2] add(x, y)",
+    "select": "f32[<=4,2] select(pred[<=4,2] convert(x), x, y)",
+    "clamp": "f32[<=4,2] clamp(zero, x, y)",
+    "map": "f32[<=4,2] map(x, y), dimensions={0,1}, to_apply=add",
+    "reduce": "(f32[2], f32[2]) reduce(x, y, zero, zero), dimensions={0}, to_apply=pairs",
+    "reduce-window": "(f32[<=3,2], f32[<=3,2]) reduce-window(x, y, zero, zero), "
+    "window={size=2x1}, to_apply=pairs",
+    "sort": "(f32[<=4,2], f32[<=4,2]) sort(x, y), dimensions={0}, is_stable=true, to_apply=less",
+    "dot": "f32[2,2] dot(x, y), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+    "dot of batches": "f32[<=4] dot(x, y), lhs_batch_dims={0}, rhs_batch_dims={0}, "
+    "lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+    "convolution": "f32[2,2] convolution(x, y), dim_labels=fb_io->bf",
+    "concatenate": "f32[<=4,4] concatenate(x, y), dimensions={1}",
+    "scatter": f"f32[3,2] scatter(table, indices, x), {ROWS}, index_vector_dim=1, to_apply=add",
+    "scatter of columns": "f32[<=4,2] scatter(x, order, y), update_window_dims={0}, "
+    "inserted_window_dims={1}, scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=add",
+    "scatter of batches": "f32[<=4,2] scatter(x, indices, column), update_window_dims={}, "
+    "inserted_window_dims={1}, scatter_dims_to_operand_dims={1}, input_batching_dims={0}, "
+    "scatter_indices_batching_dims={0}, index_vector_dim=1, to_apply=add",
+    "gather": "f32[<=4] gather(x, indices), offset_dims={}, collapsed_slice_dims={1}, "
+    "start_index_map={1}, operand_batching_dims={0}, start_indices_batching_dims={0}, "
+    "index_vector_dim=1, slice_sizes={1,1}",
+    "select-and-scatter": "f32[<=4,2] select-and-scatter(x, y, zero), "
+    "window={size=2x1 pad=0_1x0_0}, select=ge, scatter=add",
+    "batch-norm-inference": "f32[<=4,2] batch-norm-inference(x, column, column, column, "
+    "f32[<=4] abs(column)), epsilon=1, feature_index=0",
+    "triangular-solve": "f32[<=4,2,2] triangular-solve(squares, others), lower=true, "
+    "unit_diagonal=true, transpose_a=NO_TRANSPOSE",
+}
+
+
+def tying(name, y):
+    """The op, on the last line, meets `x` and something that is made of `y`."""
+    return f"""{COMBINERS} ENTRY main {{
+      x = f32[<=4,2] parameter(0)
+      y = {y}
+      zero = f32[] constant(0)
+      table = f32[3,2] broadcast(zero), dimensions={{}}
+      order = s32[2] constant({{1, 0}})
+      column = f32[<=4] reduce(y, zero), dimensions={{1}}, to_apply=add
+      indices = s32[<=4] convert(column)
+      squares = f32[<=4,2,2] broadcast(x), dimensions={{0,1}}
+      others = f32[<=4,2,2] broadcast(y), dimensions={{0,2}}
+      ROOT it = {TIED[name]} }}"""
+
+
+def rows(count):
+    return integers(4, 2, low=0, high=2)[:count]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", TIED)
+def test_sizes_that_differ_fail_the_run(name, backend):
+    text = tying(name, "f32[<=4,2] parameter(1)")
+    executable, line = xla_py.compile(text, backend), text.count("\n") + 1
+    for a, b in [(4, 3), (3, 4), (1, 2), (0, 2)]:
+        message = rf"(?s):{line}:.*{name.split()[0]} it: .* differ .*: ({a} and {b}|{b} and {a})"
+        with pytest.raises(ExecutionError, match=message):
+            executable(rows(a), rows(b))
+    expected = xla_py.compile(text, "interpreter")(rows(3), rows(3))
+    assert_near(executable(rows(3), rows(3)), expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", TIED)
+def test_an_operand_with_no_size_of_its_own_goes_with_any(name):
+    for y in ["f32[4,2] iota(), iota_dimension=1", "f32[<=4,2] iota(), iota_dimension=0"]:
+        check(tying(name, y), rows(3), rtol=1e-6, atol=1e-6, on_cpu="<=" in y)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_loop_remembers_whether_a_size_is_the_arrays_own(backend):
+    def accumulated(x, y, trips, from_zeros):
+        zeros = apply(ops.Broadcast, hlo.constant(0, "f32"), shape=parse_shape("f32[<=4]"))
+        start = hlo.conditional(from_zeros, [lambda z, _: z, lambda _, y: y], zeros, y)
+        return hlo.while_loop(lambda i, _: i < trips, lambda i, s: (i + 1, -s + x), 0, start)[1]
+
+    module = Module("m", hlo.trace(accumulated, "f32[<=4]", "f32[<=4]", "s32[]", "pred[]"))
+    executable, x, y = xla_py.compile(module, backend), np.float32([1, 2]), np.ones(4, np.float32)
+    assert executable(x, y, np.int32(3), np.True_).tolist() == [1, 2]
+    assert executable(x, y, np.int32(0), np.True_).tolist() == [0, 0, 0, 0]
+    with pytest.raises(ExecutionError, match="2 and 4"):
+        executable(x, y, np.int32(3), np.False_)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        ("f32[<=3,2] reshape(x)", "numbers of elements: 5 and 4"),
+        ("f32[<=3,<=2] dynamic-reshape(x, two, two)", "numbers of elements: 5 and 4"),
+        ("f32[<=2,3] dynamic-reshape(whole, two, two)", "dimension 1 is static.*: 2 and 3"),
+        ("f32[<=6] dynamic-update-slice(short, x, two)", "longer than the operand.*: 5 and 2"),
+    ],
+)
+def test_elements_are_never_dropped_or_made_up(op, message, backend):
+    text = f"""x = f32[<=6] parameter(0)
+        two = s32[] constant(2)
+        whole = f32[6] iota(), iota_dimension=0
+        short = f32[<=6] set-dimension-size(whole, two), dimensions={{0}}
+        ROOT it = {op}"""
+    with pytest.raises(ExecutionError, match=f"it: .*{message}"):
+        xla_py.compile(text, backend)(integers(5))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_what_lies_beyond_a_size_reads_as_zeros(backend):
+    def beyond(x, short, long):
+        x = arrays.set_dimension_size(x, short, 0)
+        return (
+            arrays.set_dimension_size(x, long, 0),
+            control.custom_call("SliceToDynamic", [x, long], "f32[<=4]"),
+            x[2:3],
+            hlo.dynamic_slice(x, [long], [3]),
+            hlo.take(arrays.set_dimension_size(x, short - 1, 0), np.int32([0, 2])),
+        )
+
+    arguments = np.float32([1, 2, 3, 4]), np.int32(1), np.int32(3)
+    results = xla_py.compile(module_of(beyond, *arguments), backend)(*arguments)
+    assert [x.tolist() for x in results] == [[1, 0, 0], [1, 0, 0], [0], [1, 0, 0], [0, 0]]

@@ -10,7 +10,6 @@ import numpy as np
 
 from xla_py.backends.binding import bind_custom_call
 from xla_py.hlo import ops
-from xla_py.hlo.attributes import PadDim
 from xla_py.hlo.ops.base import blank
 from xla_py.hlo.ops.checks import compatible
 from xla_py.hlo.ops.control import ALLOCATIONS, MARKERS
@@ -73,16 +72,15 @@ def _top_k(node: ops.CustomCall) -> Function:
 
 def _slice_to_dynamic(node: ops.CustomCall) -> Function:
     def slice_to_dynamic(x: Array, *sizes: Array) -> Array:
-        limits = [checked_size(node, *pair) for pair in zip(sizes, x.shape, strict=True)]
-        return windows.cut(x, map(slice, limits))
+        limits = [checked_size(node, *pair) for pair in zip(sizes, node.dims, strict=True)]
+        return windows.resized(x, limits)
 
     return slice_to_dynamic
 
 
 def _pad_to_static(node: ops.CustomCall) -> Function:
     def pad_to_static(x: Array) -> Any:
-        missing = np.subtract(node.operand.dims, x.shape).tolist()
-        padded = windows.pad(x, np.zeros((), x.dtype), [PadDim(0, count) for count in missing])
+        padded = windows.resized(x, node.operand.dims)
         return padded, *(np.asarray(size, np.int32) for size in x.shape)
 
     return pad_to_static

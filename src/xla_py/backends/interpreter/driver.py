@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xla_py.backends.interpreter import custom_calls
-from xla_py.backends.interpreter.values import as_argument, as_result, crop_together
+from xla_py.backends.interpreter.sizes import marked, minding_sizes
+from xla_py.backends.interpreter.values import as_argument, as_result
 from xla_py.errors import ArgumentError, ExecutionError
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
@@ -78,6 +79,7 @@ def call_checked(
         as_argument(argument, parameter.shape, f"parameter {parameter.number} ({parameter.name})")
         for argument, parameter in zip(arguments, parameters, strict=True)
     ]
+    values = [marked(x, parameter.shape) for x, parameter in zip(values, parameters, strict=True)]
     with np.errstate(all="ignore"):
         return interpreter.call(computation, values)
 
@@ -162,12 +164,10 @@ class Interpreter:
         _require_bounds(node)
         function: Callable[..., Any] = node.evaluate
         if isinstance(node, ops.CustomCall):
-            return custom_calls.function_of(node, self._sites, self._seat)
-        if isinstance(node, ops.Caller):
+            function = custom_calls.function_of(node, self._sites, self._seat)
+        elif isinstance(node, ops.Caller):
             function = partial(node.evaluate_with, self)
-        if isinstance(node, _SAME_DIMS) and len(node.operands) > 1:
-            return lambda *operands: function(*crop_together(operands))
-        return function
+        return minding_sizes(node, function)
 
     def _call_on_each_element(self, computation: Computation, xs: Sequence[Array]) -> list[Array]:
         dims, shape = xs[0].shape, computation.root.shape
@@ -179,7 +179,6 @@ class Interpreter:
         return results
 
 
-_SAME_DIMS = (ops.Elementwise, ops.Map, ops.Reduction, ops.Sort)
 _BLIND_TO_DIMS = (
     ops.Elementwise,
     ops.Identity,

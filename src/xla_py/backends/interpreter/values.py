@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from xla_py.errors import ArgumentError
-from xla_py.hlo.attributes import PadDim
 from xla_py.hlo.literal import Literal
 from xla_py.hlo.reference import windows
 from xla_py.hlo.shape import UNBOUNDED, Shape
-from xla_py.hlo.types import Array
 
 
 def as_argument(value: Any, shape: Shape, name: str) -> Any:
@@ -46,19 +43,6 @@ def as_result(value: Any, shape: Shape) -> Any:
         return tuple(map(as_result, value, shape.elements))
     if not shape.is_array:
         return None
-    if value.shape != shape.dims:  # The text may call a dimension static that is not.
-        missing = [
-            0 if d in shape.dynamic else n - value.shape[d] for d, n in enumerate(shape.dims)
-        ]
-        value = windows.pad(value, np.zeros((), value.dtype), [PadDim(0, n) for n in missing])
+    value = windows.resized(value, shape.dims, but=shape.dynamic)  # It may be written static.
     order = shape.minor_to_major[::-1]
     return np.array(value.transpose(order), order="C").transpose(np.argsort(order).tolist())
-
-
-def crop_together(arrays: Sequence[Array]) -> Sequence[Array]:
-    """Cuts arrays to their common run-time sizes, since static ones may meet dynamic ones."""
-    sizes = {x.shape for x in arrays if x.ndim}
-    if len(sizes) < 2:
-        return arrays
-    common = tuple(map(slice, np.min(list(sizes), axis=0)))
-    return [x[common] if x.ndim else x for x in arrays]

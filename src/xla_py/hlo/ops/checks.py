@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from xla_py.hlo.attributes import WindowDim
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.reference.windows import places_along
 from xla_py.hlo.shape import UNBOUNDED, Shape, ShapeIndex
 from xla_py.hlo.types import ElementType, Kind
 
@@ -215,7 +216,5 @@ def windowed(
     for d, ((size, dynamic), w) in enumerate(zip(base, window, strict=True)):
         if min(w.size, w.stride, w.base_dilation, w.window_dilation) < 1:
             node.fail(f"window dimension {d} needs a positive size, stride and dilations")
-        padded = max((size - 1) * w.base_dilation + 1, 0) + w.pad_low + w.pad_high
-        count = max((padded - (w.size - 1) * w.window_dilation - 1) // w.stride + 1, 0)
-        places.append((UNBOUNDED if size == UNBOUNDED else count, dynamic))
+        places.append((UNBOUNDED if size == UNBOUNDED else places_along(size, w), dynamic))
     return places

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xla_py.errors import ExecutionError
-from xla_py.hlo.attributes import PadDim, Syntax, attribute
+from xla_py.hlo.attributes import Syntax, attribute
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.reference import windows
@@ -49,7 +49,7 @@ class GetDimensionSize(_OnDimension, opcode="get-dimension-size"):
 
 
 class SetDimensionSize(_OnDimension, opcode="set-dimension-size"):
-    """Makes a dimension dynamic. Elements beyond its former size are unspecified."""
+    """Makes a dimension dynamic. Elements beyond its former size are zeros."""
 
     arity = 2
     size = Operand(1)
@@ -61,10 +61,9 @@ class SetDimensionSize(_OnDimension, opcode="set-dimension-size"):
 
     def evaluate(self, *operands: Any) -> Array:
         x, size = operands
-        padding = [PadDim(0, 0)] * x.ndim
-        size = checked_size(self, size, self.dims[self.dimension])
-        padding[self.dimension] = PadDim(0, size - x.shape[self.dimension])
-        return windows.pad(x, np.zeros((), x.dtype), padding)
+        dims = list(x.shape)
+        dims[self.dimension] = checked_size(self, size, self.dims[self.dimension])
+        return windows.resized(x, dims)
 
 
 class DynamicReshape(Instruction, opcode="dynamic-reshape"):
@@ -90,5 +89,4 @@ class DynamicReshape(Instruction, opcode="dynamic-reshape"):
     def evaluate(self, *operands: Any) -> Array:
         x, *sizes = operands
         dims = [checked_size(self, *pair) for pair in zip(sizes, self.dims, strict=True)]
-        growth = PadDim(0, math.prod(dims) - x.size)
-        return windows.pad(x.reshape(-1), np.zeros((), x.dtype), [growth]).reshape(dims)
+        return windows.resized(x.reshape(-1), [math.prod(dims)]).reshape(dims)

@@ -88,17 +88,7 @@ class Dot(_Contraction, opcode="dot"):
     algorithm: str = attribute(Syntax.WORD, "")
 
     def evaluate(self, *operands: Any) -> Array:
-        lhs, rhs = operands
-        # A dynamic dimension may be paired with a static one.
-        for i, j in zip(
-            self.lhs_batch_dims + self.lhs_contracting_dims,
-            self.rhs_batch_dims + self.rhs_contracting_dims,
-            strict=True,
-        ):
-            if lhs.shape[i] != rhs.shape[j]:
-                common = np.arange(min(lhs.shape[i], rhs.shape[j]))
-                lhs, rhs = lhs.take(common, i), rhs.take(common, j)
-        return convert(self._contract(lhs, rhs), self.element_type)
+        return convert(self._contract(*operands), self.element_type)
 
 
 class DotGeneral(_Contraction, opcode="dot-general"):
@@ -353,7 +343,7 @@ class Fft(Instruction, opcode="fft"):
     def evaluate(self, *operands: Any) -> Array:
         x, axes = precise(operands[0]), range(-len(self.fft_length), 0)
         if x.size == 0 or self.shape.size == 0:
-            return np.zeros(self.dims, self.element_type.dtype)
+            return np.zeros(x.shape[: axes[0]] + self.dims[axes[0] :], self.element_type.dtype)
         transform = getattr(np.fft, f"{self.fft_type.lower()}n")
         lengths = self.fft_length if self.fft_type == "IRFFT" else None
         return convert(transform(x, lengths, axes), self.element_type)

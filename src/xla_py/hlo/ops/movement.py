@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,29 +82,41 @@ class Reshape(Movement, opcode="reshape"):
     def move(self, x: Array) -> Array:
         if x.shape == self.operand.dims:
             return x.reshape(self.dims)
-        return x.reshape(self._dynamic_dims(x.shape))
+        return x.reshape(self.true_dims(x.shape))
 
-    def _dynamic_dims(self, actual: tuple[int, ...]) -> list[int]:
-        """Splits both shapes into runs with equal bounds; one dimension of a run may vary."""
-        bounds, dims = self.operand.dims, list(self.dims)
-        i = j = 0
-        for end_i in range(1, len(bounds) + 1):
-            ends = [e for e in range(j + 1, len(dims) + 1) if _covers(self, end_i, e)]
-            if not ends:
-                continue
-            run, size = range(j, ends[-1]), math.prod(actual[i:end_i])
-            if size != math.prod(dims[d] for d in run):
-                free = [d for d in run if d in self.shape.dynamic] or list(run)
+    def varying_runs(self, dynamic: Collection[int]) -> Iterator[tuple[range, range, int]]:
+        """Each of the `equal_runs` that has one of these dimensions of the operand, and the one
+        dimension of the result that varies with it."""
+        for before, after in equal_runs(self.operand.dims, self.dims) if self.shape.size else ():
+            if any(d in dynamic for d in before):
+                free = [d for d in after if d in self.shape.dynamic]
+                free = free or [d for d in after if self.dims[d] > 1] or [after[0]]
                 if len(free) > 1 and self.inferred_dimension not in free:
                     self.unsupported("its dynamic sizes are ambiguous", "use dynamic-reshape")
-                varying = free[0] if len(free) == 1 else self.inferred_dimension
-                dims[varying] = size // math.prod(dims[d] for d in run if d != varying)
-            i, j = end_i, ends[-1]
+                yield before, after, free[0] if len(free) == 1 else self.inferred_dimension
+
+    def true_dims(self, actual: tuple[int, ...]) -> list[int]:
+        """The result's sizes, for an operand of these."""
+        dims = list(self.dims)
+        shorter = [d for d, bound in enumerate(self.operand.dims) if actual[d] != bound]
+        for before, after, varying in self.varying_runs(shorter):
+            fixed = math.prod(dims[d] for d in after if d != varying)
+            dims[varying] = math.prod(actual[d] for d in before) // fixed
         return dims
 
 
-def _covers(node: Reshape, operand_dims: int, result_dims: int) -> bool:
-    return math.prod(node.operand.dims[:operand_dims]) == math.prod(node.dims[:result_dims])
+def equal_runs(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[range, range]]:
+    """Splits two shapes into the shortest runs of dimensions that hold equally many elements.
+
+    A dimension of 1 goes with the run before it.
+    """
+    i = j = 0
+    starts = {math.prod(before[:end]): end for end in range(len(before) + 1)}
+    ends = {math.prod(after[:end]): end for end in range(len(after) + 1)}
+    for count, end in starts.items():
+        if end > i and (other := ends.get(count, 0)) > j:
+            yield range(i, end), range(j, other)
+            i, j = end, other
 
 
 class Transpose(Movement, opcode="transpose"):

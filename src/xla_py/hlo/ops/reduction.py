@@ -146,6 +146,7 @@ class SelectAndScatter(Caller, opcode="select-and-scatter"):
     def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
         x, source, init = operands
         picks = windows.select_in_windows(x, self.window, evaluator.lift(self.select))
+        picks = windows.cut(picks, map(slice, source.shape))  # A dynamic source may be shorter.
         combine = None if is_sum(self.scatter) else evaluator.lift(self.scatter)
         found = picks >= 0
         start = np.broadcast_to(init, x.shape)

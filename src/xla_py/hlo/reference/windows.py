@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -37,6 +37,12 @@ def pad(x: Array, value: Any, padding: Sequence[PadDim]) -> Array:
     return result
 
 
+def resized(x: Array, dims: Sequence[int], but: Collection[int] = ()) -> Array:
+    """`x` cut, or grown with zeros, to these sizes in each dimension that is not in `but`."""
+    growth = [PadDim(0, 0 if d in but else size - x.shape[d]) for d, size in enumerate(dims)]
+    return pad(x, np.zeros((), x.dtype), growth) if any(high for _, high, _ in growth) else x
+
+
 def padding_of(window: Sequence[WindowDim]) -> list[PadDim]:
     return [PadDim(w.pad_low, w.pad_high, w.base_dilation - 1) for w in window]
 
@@ -46,6 +52,12 @@ def places(padded_dims: Sequence[int], window: Sequence[WindowDim]) -> list[int]
         max((size - (w.size - 1) * w.window_dilation - 1) // w.stride + 1, 0)
         for size, w in zip(padded_dims, window, strict=True)
     ]
+
+
+def places_along(size: int, w: WindowDim) -> int:
+    """Of a dimension that is not yet padded."""
+    dilated = max((size - 1) * w.base_dilation + 1, 0)
+    return places([dilated + w.pad_low + w.pad_high], [w])[0]
 
 
 def taps(padded_dims: Sequence[int], window: Sequence[WindowDim]) -> Iterator[tuple[slice, ...]]:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
+
 from xla_py.hlo import ops
-from xla_py.hlo.builder import Value
+from xla_py.hlo.builder import Value, constant, select
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module, Signature
+from xla_py.hlo.run_time_sizes import sized_dims
 from xla_py.hlo.shape import UNBOUNDED, Shape
 from xla_py.hlo.types import ElementType
+from xla_py.passes.dce import dce
 from xla_py.passes.editing import element, laid_out_as, make_tuple
+from xla_py.passes.expand.dynamic_checks import size_checks, tied
 from xla_py.passes.expand.dynamic_ops import RULES
 from xla_py.passes.expand.math_calls import expand_math_calls
 from xla_py.passes.expand.padded import Padded, static
-from xla_py.passes.expand.run_time import check
 from xla_py.passes.expand.splitting import Splitter, Tree
 from xla_py.passes.inline_calls import inline_calls
 from xla_py.passes.registry import register
 
 _SIZE = Shape(ElementType.S32)
+_NO_SIZE = -1
+"""What an array with no size of its own takes into a loop, or out of a branch."""
 _SIZE_OPS = frozenset({ops.GetDimensionSize, ops.SetDimensionSize, ops.DynamicReshape})
 _SIZE_TARGETS = ("PadToStatic", "SliceToDynamic")
 
@@ -67,6 +74,7 @@ def remove_dynamic_dimensions(module: Module) -> bool:
             )
     inline_calls(module)
     expand_math_calls(module)
+    dce(module)  # The sizes of what never runs need not agree.
     old, splitter = module.entry, _SizeSplitter()
     pairs = list(zip(old.parameters, signature.parameters, strict=True))
     parameters = [p.clone(shape=padded_shape(_flagged(p.shape, stated))) for p, stated in pairs]
@@ -113,7 +121,11 @@ class _SizeSplitter(Splitter[Padded]):
         return [static(shape), *[_SIZE] * len(shape.dynamic)]
 
     def join(self, shape: Shape, parts: list[Value]) -> Padded:
-        return Padded(parts[0], dict(zip(shape.dynamic, parts[1:], strict=True)))
+        x = Padded(parts[0])
+        for d, size in zip(shape.dynamic, parts[1:], strict=True):
+            is_own = size != _NO_SIZE
+            x = x.resized(d, select(is_own, size, shape.dims[d]), is_own)
+        return x
 
     def parts(self, array: Instruction | Padded, shape: Shape, user: Instruction) -> list[Value]:
         x = Padded.of(array)
@@ -122,15 +134,18 @@ class _SizeSplitter(Splitter[Padded]):
                 f"dimension {min(unmarked)} of {shape} has a dynamic size here",
                 "write it as <=N wherever the value enters or leaves a computation",
             )
-        return [Value(laid_out_as(x.data.node, static(shape))), *map(x.size, shape.dynamic)]
+        sizes = dict.fromkeys(shape.dynamic, constant(_NO_SIZE)) | x.sizes
+        sizes |= {d: select(is_own, sizes[d], _NO_SIZE) for d, is_own in x.is_own.items()}
+        return [Value(laid_out_as(x.data.node, static(shape))), *sizes.values()]
 
     def to_entry(self, tree: Tree[Padded], shape: Shape, root: Instruction) -> Instruction:
         if shape.is_tuple:
             pairs = zip(self.elements(tree), shape.elements, strict=True)
             return make_tuple([self.to_entry(part, inner, root) for part, inner in pairs])
-        if isinstance(tree, Padded):  # Callers see all of a dimension that the text calls static.
-            marked = {d: size for d, size in tree.sizes.items() if d in shape.dynamic}
-            tree = Padded(tree.masked(0, sorted(tree.sizes.keys() - marked)), marked)
+        if isinstance(tree, Padded) or (isinstance(tree, Instruction) and shape.dynamic):
+            x = Padded.of(tree)  # Callers see all of a dimension that the text calls static.
+            data = x.masked(0, sorted(x.sizes.keys() - shape.dynamic))
+            tree = Padded(data, {d: x.size(d) for d in shape.dynamic})
         return self.pack(tree, shape, root)
 
     def lower(self, node: Instruction, operands: list[Tree[Padded]]) -> Tree[Padded]:
@@ -142,19 +157,38 @@ class _SizeSplitter(Splitter[Padded]):
             node.unsupported("it cannot work on dynamic dimensions")
         if any(map(self.affects, node.callees)):
             node.unsupported("the computation that it calls cannot have dynamic dimensions")
+        arrays = tied(node, arrays, self.keep)
         given = rule(node, *arrays)
         results = given if isinstance(given, list) else [given]
-        if isinstance(node, ops.SetDimensionSize | ops.DynamicReshape | ops.CustomCall):
-            self._check_new_sizes(node, results[0], arrays)
+        for effect in size_checks(node, arrays, results[0]) if results else ():
+            self.keep(effect)
+        if any(x.is_own for x in arrays) and not isinstance(node, ops.CustomCall):
+            results = _with_ownership(node, arrays, results)
         trees: list[Tree[Padded]] = []
         for x, (_, shape) in zip(results, node.shape.leaves(), strict=True):
             data = self.keep(laid_out_as(x.data.node, static(shape)))
-            trees.append(Padded(Value(data), x.sizes) if x.sizes else data)
+            trees.append(Padded(Value(data), x.sizes, x.is_own) if x.sizes else data)
         return trees if node.shape.is_tuple else trees[0]
 
-    def _check_new_sizes(self, node: Instruction, x: Padded, operands: list[Padded]) -> None:
-        for d, size in x.sizes.items():
-            if any(size.node is operand.data.node for operand in operands):
-                bound = x.data.dims[d]
-                fault = f"the size of dimension {d} is not between 0 and {bound}"
-                self.keep(check((size >= 0) & (size <= bound), node, fault))
+
+def _with_ownership(
+    node: Instruction, operands: list[Padded], results: list[Padded]
+) -> list[Padded]:
+    """A result's size is its own if any is that it comes from."""
+    certain = sized_dims(node, [x.sizes.keys() - x.is_own for x in operands])
+    doubtful = [
+        (flag, sized_dims(node, [[d] if other is x else [] for other in operands]))
+        for x in operands
+        for d, flag in x.is_own.items()
+    ]
+    return [
+        Padded(
+            x.data,
+            x.sizes,
+            {
+                d: reduce(operator.or_, [flag for flag, sized in doubtful if d in sized[i]])
+                for d in x.sizes.keys() - certain[i]
+            },
+        )
+        for i, x in enumerate(results)
+    ]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from xla_py.hlo import ops
-from xla_py.hlo.attributes import WindowDim
 from xla_py.hlo.builder import (
     Value,
     clamp,
@@ -25,16 +24,19 @@ from xla_py.hlo.builder.literals import highest, lowest
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.collective import Collective
 from xla_py.hlo.ops.control import MARKERS
+from xla_py.hlo.ops.movement import equal_runs
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.constants import uniform_number
 from xla_py.passes.expand.batch_norm import batch_norm
 from xla_py.passes.expand.idioms import called, index_type, unpacked, unsigned
-from xla_py.passes.expand.padded import Padded, Sizes, least, static
+from xla_py.passes.expand.padded import Padded, Sizes, dilated, static, window_places
 from xla_py.passes.expand.select_and_scatter import select_and_scatter
 
 Rule = Callable[..., Padded | list[Padded]]
-"""From an instruction and its operands to its result, or to the elements of its tuple."""
+"""From an instruction and its operands to its result, or to the elements of its tuple.
+
+Operands have one size already wherever they must agree."""
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
@@ -75,7 +77,7 @@ def _set_size(node: ops.SetDimensionSize, x: Padded, size: Padded) -> Padded:
     sizes = x.sizes | {node.dimension: size.data}
     if uniform_number(size.data.node) == x.data.dims[node.dimension]:
         del sizes[node.dimension]  # This is how XLA makes a dimension static again.
-    return Padded(x.data, sizes)
+    return Padded(x.masked(0, [node.dimension]), sizes)
 
 
 @_rule(ops.CustomCall)
@@ -89,7 +91,7 @@ def _custom_call(node: ops.CustomCall, *operands: Padded) -> list[Padded]:
         if target == "PadToStatic" and leaves == whole:
             return [Padded(x.masked(0)), *(Padded(x.size(d)) for d in range(x.data.rank))]
         if target == "SliceToDynamic" and leaves + [size.data.shape for size in sizes] == whole:
-            return [Padded(x.data, {d: sizes[d].data for d in node.shape.dynamic})]
+            return [Padded(x.masked(0), {d: sizes[d].data for d in node.shape.dynamic})]
     node.unsupported(
         f'the target "{target}" cannot take or give these dynamic dimensions',
         'convert with "PadToStatic" and "SliceToDynamic" around the call',
@@ -99,9 +101,16 @@ def _custom_call(node: ops.CustomCall, *operands: Padded) -> list[Padded]:
 # Ops to which garbage does no harm
 
 
-@_rule(ops.Elementwise, ops.Map, ops.Constant, ops.Iota, ops.Rng, ops.RngBitGenerator)
+@_rule(ops.Elementwise, ops.Map)
 def _elementwise(node: Instruction, *operands: Padded) -> list[Padded]:
-    return _redo(node, operands, least([x.sizes for x in operands]))
+    return _redo(node, operands, {d: size for x in operands for d, size in x.sizes.items()})
+
+
+@_rule(ops.Constant, ops.Iota, ops.Rng, ops.RngBitGenerator)
+def _source(node: Instruction, *operands: Padded) -> list[Padded]:
+    for x in operands:
+        _require_static(node, x, x.sizes)
+    return _redo(node, operands, {})
 
 
 @_rule(ops.BitcastConvert)
@@ -142,7 +151,7 @@ def _slice(node: ops.Slice, x: Padded) -> list[Padded]:
         for d, (start, limit, stride) in enumerate(node.slice)
         if d in x.sizes and (node.dims[d] != 1 or d in node.shape.dynamic)
     }
-    return _redo(node, [x], sizes)
+    return _redo(node, [x.masked(0, sorted(x.sizes.keys() - sizes))], sizes)
 
 
 # Movement that depends on the sizes
@@ -159,20 +168,16 @@ def _reverse(node: ops.Reverse, x: Padded) -> Padded:
 @_rule(ops.Pad)
 def _pad(node: ops.Pad, x: Padded, fill: Padded) -> list[Padded]:
     sizes = {
-        d: (_dilated(x.sizes[d], interior + 1) + (low + high)).maximum(0)
+        d: (dilated(x.sizes[d], interior + 1) + (low + high)).maximum(0)
         for d, (low, high, interior) in enumerate(node.padding)
         if d in x.sizes
     }
     return _redo(node, [x.masked(fill.data), fill], sizes)
 
 
-def _dilated(size: Value, dilation: int) -> Value:
-    return ((size - 1) * dilation + 1).maximum(0)
-
-
 @_rule(ops.Concatenate)
 def _concatenate(node: ops.Concatenate, *operands: Padded) -> list[Padded]:
-    along, sizes = node.dimension, least([x.sizes for x in operands])
+    along, sizes = node.dimension, {d: n for x in operands for d, n in x.sizes.items()}
     if along not in sizes:
         return _redo(node, operands, sizes)
     result, end = full(static(node.shape), 0), constant(0)
@@ -182,28 +187,12 @@ def _concatenate(node: ops.Concatenate, *operands: Padded) -> list[Padded]:
     return [Padded(result, sizes | {along: end})]
 
 
-def _runs(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[range, range]]:
-    """Splits two shapes into the shortest runs of dimensions that hold equally many elements."""
-    i = j = 0
-    ends = {math.prod(after[:end]): end for end in range(len(after) + 1)}
-    for end in range(1, len(before) + 1):
-        if (other := ends.get(math.prod(before[:end]), 0)) > j:
-            yield range(i, end), range(j, other)
-            i, j = end, other
-
-
 @_rule(ops.Reshape)
 def _reshape(node: ops.Reshape, x: Padded) -> Padded:
     sizes, dims = Sizes(), node.dims
-    for before, after in _runs(x.data.dims, dims) if node.shape.size else ():
-        if x.sizes.keys() & before:
-            free = [d for d in after if d in node.shape.dynamic]
-            free = free or [d for d in after if dims[d] > 1] or [after[0]]
-            if len(free) > 1 and node.inferred_dimension not in free:
-                node.unsupported("its dynamic sizes are ambiguous", "use dynamic-reshape")
-            varying = free[0] if len(free) == 1 else node.inferred_dimension
-            fixed = math.prod(dims[d] for d in after if d != varying)
-            sizes[varying] = math.prod(map(x.size, before), start=constant(1)) / fixed
+    for before, after, varying in node.varying_runs(x.sizes):
+        fixed = math.prod(dims[d] for d in after if d != varying)
+        sizes[varying] = math.prod(map(x.size, before), start=constant(1)) / fixed
     return _reshaped(x, dims, sizes, by_runs=True)
 
 
@@ -215,7 +204,7 @@ def _dynamic_reshape(node: ops.DynamicReshape, x: Padded, *sizes: Padded) -> Pad
 def _reshaped(x: Padded, dims: tuple[int, ...], sizes: Sizes, by_runs: bool) -> Padded:
     """If `by_runs`, each run of dimensions is known to keep its number of elements."""
     bounds, result = x.data.dims, Padded(x.data.reshape(dims), sizes)
-    runs = _runs(bounds, dims) if by_runs else [(range(len(bounds)), range(len(dims)))]
+    runs = equal_runs(bounds, dims) if by_runs else [(range(len(bounds)), range(len(dims)))]
     if not x.data.shape.size or all(
         _garbage_is_last(x, before) and _garbage_is_last(result, after) for before, after in runs
     ):
@@ -254,7 +243,8 @@ def _clamped(x: Padded, starts: Sequence[Padded], window: Sequence[Value | int])
 def _dynamic_slice(node: ops.DynamicSlice, x: Padded, *starts: Padded) -> list[Padded]:
     window = node.dynamic_slice_sizes
     sizes = {d: size for d, size in x.sizes.items() if window[d] == x.data.dims[d] > 1}
-    return _redo(node, [x, *_clamped(x, starts, window)], sizes)
+    data = x.masked(0, sorted(x.sizes.keys() - sizes))  # The window may be the longer.
+    return _redo(node, [data, *_clamped(x, starts, window)], sizes)
 
 
 @_rule(ops.DynamicUpdateSlice)
@@ -283,7 +273,9 @@ def _gather(node: ops.Gather, x: Padded, indices: Padded) -> list[Padded]:
         starts = _as_size(starts).minimum(_index_limits(starts, along, limits))
     whole = Padded(x.data, {d: n for d, n in x.sizes.items() if window[d] == x.data.dims[d]})
     sizes = indices.moved([d for d in range(starts.rank) if d != along], node.batch_dims)
-    return _redo(node, [x, starts], sizes | whole.moved(node.window_dims, node.offset_dims))
+    kept = [*node.operand_batching_dims, *(d for d in node.window_dims if d in whole.sizes)]
+    data = x.masked(0, sorted(x.sizes.keys() - kept))  # The window may be the longer.
+    return _redo(node, [data, starts], sizes | whole.moved(node.window_dims, node.offset_dims))
 
 
 @_rule(ops.Scatter)
@@ -299,14 +291,14 @@ def _scatter(node: ops.Scatter, *operands: Padded) -> list[Padded]:
             _require_static(node, update, [position])
     starts = _as_size(indices.data)
     batch = [d for d in range(starts.rank) if d != along]
-    sizes = least([indices.sizes, update.moved(node.update_scatter_dims, batch)])
     if node.scatter_dims_to_operand_dims:
         limits = [x.size(d) - window.get(d, 1) for d in node.scatter_dims_to_operand_dims]
         starts = select(starts <= _index_limits(starts, along, limits), starts, -1)
     else:
-        _require_static(node, Padded(starts, sizes), batch)
+        batch = [d for d in batch if d not in node.scatter_indices_batching_dims]
+        _require_static(node, indices, batch)
     node = node.clone(indices_are_sorted=False, unique_indices=False)
-    starts = Padded(starts, sizes).masked(-1)
+    starts = Padded(starts, indices.sizes).masked(-1)
     return _redo(node, [*operands[:count], starts, *operands[count + 1 :]], x.sizes)
 
 
@@ -316,12 +308,11 @@ def _scatter(node: ops.Scatter, *operands: Padded) -> list[Padded]:
 def _with_inits(
     operands: Sequence[Padded], dimensions: Iterable[int]
 ) -> tuple[Padded, list[Value]]:
-    """The first input under the inputs' common sizes, and the operands with garbage masked."""
+    """The first input, and the operands with garbage masked."""
     inputs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    sizes = least([x.sizes for x in inputs])
     pairs = zip(inputs, inits, strict=True)
-    masked = [Padded(x.data, sizes).masked(init.data, dimensions) for x, init in pairs]
-    return Padded(masked[0], sizes), masked + [init.data for init in inits]
+    masked = [x.masked(init.data, dimensions) for x, init in pairs]
+    return inputs[0], masked + [init.data for init in inits]
 
 
 @_rule(ops.Reduce)
@@ -330,16 +321,12 @@ def _reduce(node: ops.Reduce, *operands: Padded) -> list[Padded]:
     return _redo(node, masked, x.moved(node.kept_dims))
 
 
-def _places(size: Value, w: WindowDim) -> Value:
-    extent = (w.size - 1) * w.window_dilation + 1
-    slack = _dilated(size, w.base_dilation) + (w.pad_low + w.pad_high - extent)
-    return (slack + w.stride).maximum(0) / w.stride
-
-
 @_rule(ops.ReduceWindow)
 def _reduce_window(node: ops.ReduceWindow, *operands: Padded) -> list[Padded]:
     x, masked = _with_inits(operands, range(len(node.window)))
-    return _redo(node, masked, {d: _places(size, node.window[d]) for d, size in x.sizes.items()})
+    return _redo(
+        node, masked, {d: window_places(size, node.window[d]) for d, size in x.sizes.items()}
+    )
 
 
 @_rule(ops.SelectAndScatter)
@@ -357,21 +344,13 @@ def _batch_norm(node: ops.BatchNorm, *operands: Padded) -> list[Padded]:
     return [Padded(first, x.sizes), *(Padded(v, x.moved([node.feature_index])) for v in vectors)]
 
 
-def _with_common_sizes(sides: Sequence[tuple[Padded, Sequence[int]]]) -> list[Padded]:
-    """Makes each array's listed dimensions agree in size with the others'."""
-    common = least([x.moved(dims) for x, dims in sides]).items()
-    return [Padded(x.data, x.sizes | {dims[k]: size for k, size in common}) for x, dims in sides]
-
-
 @_rule(ops.Dot)
 def _dot(node: ops.Dot, lhs: Padded, rhs: Padded) -> list[Padded]:
     """Both sides are masked, since garbage times zero may be NaN."""
-    sides = [(lhs, node.lhs_contracting_dims), (rhs, node.rhs_contracting_dims)]
-    lhs, rhs = _with_common_sizes(sides)
     masked = [lhs.masked(0, node.lhs_contracting_dims), rhs.masked(0, node.rhs_contracting_dims)]
     rows = node.lhs_batch_dims + node.lhs_free_dims
     columns = rhs.moved(node.rhs_free_dims, range(len(rows), node.shape.rank))
-    return _redo(node, masked, least([lhs.moved(rows), rhs.moved(node.rhs_batch_dims), columns]))
+    return _redo(node, masked, lhs.moved(rows) | columns)
 
 
 @_rule(ops.Convolution)
@@ -383,19 +362,17 @@ def _convolution(node: ops.Convolution, x: Padded, kernel: Padded) -> list[Padde
         _require_static(node, kernel, [inputs, outputs])
         grouped = labels.input_feature if node.feature_group_count > 1 else labels.input_batch
         _require_static(node, x, [grouped])
-    x, kernel = _with_common_sizes([(x, [labels.input_feature]), (kernel, [inputs])])
     masked = [x.masked(0), kernel.masked(0, [inputs])]
     sizes = x.moved([labels.input_batch], [labels.output_batch])
     sizes |= kernel.moved([outputs], [labels.output_feature])
     for k, size in x.moved(labels.input_spatial).items():
-        sizes[labels.output_spatial[k]] = _places(size, node.window[k])
+        sizes[labels.output_spatial[k]] = window_places(size, node.window[k])
     return _redo(node, masked, sizes)
 
 
 @_rule(ops.Sort)
 def _sort(node: ops.Sort, *operands: Padded) -> list[Padded]:
-    sizes = least([x.sizes for x in operands])
-    valid = Padded(operands[0].data, sizes).valid([node.dimension])
+    sizes, valid = operands[0].sizes, operands[0].valid([node.dimension])
     if valid is None:
         return _redo(node, operands, sizes)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from xla_py.hlo.attributes import WindowDim
 from xla_py.hlo.builder import Value, constant, iota, select
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.shape import Shape
@@ -28,6 +29,9 @@ class Padded:
 
     data: Value
     sizes: Sizes = field(default_factory=dict)
+    is_own: dict[int, Value] = field(default_factory=dict)
+    """Whether a size is the array's own, where that shows only at run time: a loop or a branch may
+    have been given a static array. Sizes that are not listed are."""
 
     @staticmethod
     def of(array: Instruction | Padded) -> Padded:
@@ -35,6 +39,12 @@ class Padded:
 
     def size(self, d: int) -> Value:
         return self.sizes[d] if d in self.sizes else constant(self.data.dims[d], ElementType.S32)
+
+    def resized(self, d: int, size: Value, is_own: Value | None = None) -> Padded:
+        others = {k: flag for k, flag in self.is_own.items() if k != d}
+        return Padded(
+            self.data, self.sizes | {d: size}, others if is_own is None else others | {d: is_own}
+        )
 
     def moved(self, sources: Iterable[int], targets: Iterable[int] | None = None) -> Sizes:
         """The sizes of dimensions `sources`, as those of `targets`, which default to 0, 1, ..."""
@@ -53,12 +63,20 @@ class Padded:
         return self.data if valid is None else select(valid, self.data, fill)
 
 
-def least(all_sizes: Sequence[Sizes]) -> Sizes:
-    """The sizes that several arrays have in common."""
-    common: Sizes = {}
-    for sizes in all_sizes:
-        for d, size in sizes.items():
-            known = common.setdefault(d, size)
-            if known.node is not size.node:
-                common[d] = known.minimum(size)
-    return common
+def either(flags: Iterable[Value | None]) -> Value | None:
+    """None stands for true."""
+    listed = list(flags)
+    known = [flag for flag in listed if flag is not None]
+    return functools.reduce(operator.or_, known) if len(known) == len(listed) else None
+
+
+def dilated(size: Value, dilation: int) -> Value:
+    return ((size - 1) * dilation + 1).maximum(0)
+
+
+def window_places(size: Value, w: WindowDim) -> Value:
+    if w == WindowDim(1):
+        return size
+    extent = (w.size - 1) * w.window_dilation + 1
+    slack = dilated(size, w.base_dilation) + (w.pad_low + w.pad_high - extent)
+    return (slack + w.stride).maximum(0) / w.stride

@@ -6,6 +6,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.builder import Value
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.shape import Shape
+from xla_py.hlo.types import ElementType
 from xla_py.passes.constants import uniform_number
 from xla_py.passes.editing import make_tuple
 from xla_py.passes.rules import RuleSet
@@ -24,14 +25,18 @@ def _call(target: str, operands: list[Instruction], shape: Shape, attribute: str
     )
 
 
-def check(condition: Value, node: Instruction, fault: str) -> Instruction:
-    """An effect, of empty tuple shape, that fails the run in the name of `node` unless it holds."""
+def check(condition: Value, node: Instruction, fault: str, *numbers: Value) -> Instruction:
+    """An effect, of empty tuple shape, that fails the run in the name of `node` unless it holds.
+
+    The message ends with the `numbers`.
+    """
     place = f"{node.location}: " if node.location else ""
     message = f"{place}{node.opcode} {node.name}: {fault}".encode()
     escaped = "".join(
         chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in message
     )
-    return _call("xla_py.check", [condition.node], Shape.tuple_of([]), f'message = "{escaped}"')
+    operands = [condition.node, *(number.astype(ElementType.S64).node for number in numbers)]
+    return _call("xla_py.check", operands, Shape.tuple_of([]), f'message = "{escaped}"')
 
 
 @RULES.rule(ops.RngGetAndUpdateState)
