@@ -18,6 +18,7 @@ CORE = (
     *(ops.DynamicSlice, ops.DynamicUpdateSlice, ops.Gather, ops.Scatter, ops.Reduction, ops.Dot),
     *(ops.Convolution, ops.Copy, ops.Tuple, ops.GetTupleElement, ops.While, ops.Conditional),
     *(ops.AfterAll, ops.CustomCall, ops.OptBarrier, ops.Sort, ops.Topk, ops.Fft, ops.Cholesky),
+    ops.TriangularSolve,
 )
 
 

@@ -166,10 +166,12 @@ def test_what_cannot_run_names_its_line(root, message):
 
 
 def test_sizes_that_numpy_refuses():
-    with pytest.raises(ExecutionError, match=r"reshape r: the run-time sizes \[0\] do not fit"):
+    with pytest.raises(ExecutionError, match=r"reshape r: .* numbers of elements: 0 and 1"):
         result_of("p = s32[<=1] parameter(0)\nr = s32[] reshape(p)", X[:0])
-    with pytest.raises(ExecutionError, match="out of memory"):
-        result_of(f"r = s8[{2**62}] iota(), iota_dimension=0")
+    for size in (2**62, 2**63 - 1):
+        with pytest.raises(ExecutionError, match=f"out of memory.*{size}"):
+            result_of(f"r = s8[{size}] iota(), iota_dimension=0")
+    assert result_of(f"r = s8[0,{2**62}] iota(), iota_dimension=1").shape == (0, 2**62)
 
 
 def test_a_module_for_two_replicas_cannot_ask_which_it_is():

@@ -25,6 +25,9 @@ from xla_py.runtime._native import Cancellation
 from xla_py.runtime.environment import computing
 from xla_py.runtime.seat import Seat, new_seats
 
+_VAST = 2**59
+"""Near its limit on sizes, NumPy's counts overflow, and it fails in many ways."""
+
 
 @computing()
 def run(
@@ -121,7 +124,8 @@ class _Plan:
 
 def _blame_sizes(node: Instruction, values: dict[Instruction, Any], error: Exception) -> None:
     """Raises a better error if NumPy's is the fault of the program's sizes, and not a bug."""
-    if str(error).startswith("array is too big"):
+    is_vast = any(leaf.size >= _VAST for _, leaf in node.shape.leaves())
+    if is_vast or str(error).startswith("array is too big"):
         raise MemoryError(f"{node.name} is {node.shape}") from error
     arrays = [operand for operand in node.operands if operand.shape.is_array]
     sizes = [list(values[operand].shape) for operand in arrays]

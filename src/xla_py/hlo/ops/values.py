@@ -45,6 +45,8 @@ class Iota(Instruction, opcode="iota"):
         return shape
 
     def evaluate(self, *operands: Any) -> Array:
+        if not self.shape.size:
+            return np.empty(self.dims, self.element_type.dtype)
         line = [size if d == self.iota_dimension else 1 for d, size in enumerate(self.dims)]
         indices = np.arange(self.dims[self.iota_dimension]).reshape(line)
         return np.broadcast_to(convert(indices, self.element_type), self.dims)
