@@ -112,8 +112,8 @@ class Machine:
     """A running total takes about so many terms, and at most twice as many, or it would drift."""
     row_run: int = 8192
     """The same for a row, which is summed across some tens of lanes."""
-    f64_run: int = 1 << 14
-    """For a scatter in f64, where more precision is dear. It is still good to 12 digits."""
+    f64_run: int = 1 << 16
+    """For a scatter in f64, where more precision is dear. It is still good to 11 digits."""
     routing_ns: float = 3
     """Finding out whether one update of a scatter goes to a crowded row."""
 

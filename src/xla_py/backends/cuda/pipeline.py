@@ -12,6 +12,7 @@ from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.planning import order_steps
+from xla_py.passes.sparse import sink_into_updates
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
 PIPELINE: list[Pass] = [
@@ -25,6 +26,7 @@ PIPELINE: list[Pass] = [
     decompose_complex,
     *OPTIMIZATIONS,
     lookup("variadic-op-splitter"),  # After the simplifier, which joins concatenates.
+    sink_into_updates,  # After CSE, which would merge its blank arrays.
     densify_updates,
     split_transposed_convolutions,
     lower_products,

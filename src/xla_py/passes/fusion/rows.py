@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from xla_py.hlo import ops
@@ -28,9 +28,12 @@ from xla_py.passes.fusion.blocking import (
 )
 from xla_py.passes.fusion.clusters import Cluster
 from xla_py.passes.fusion.outlining import ALIASES, rewrite_control_flow
-from xla_py.passes.fusion.wrapping import Group, result_of, wrap_groups
+from xla_py.passes.fusion.wrapping import Group, Result, result_of, wrap_groups
 from xla_py.passes.registry import register
 from xla_py.support.units import size as size_text
+
+_MAX_UPDATES = 16
+"""A chain of updates is followed so far back, which keeps the pass linear."""
 
 
 @register("fuse-rows")
@@ -91,8 +94,21 @@ class RowKernel(Cluster):
         """The size in bytes of the largest array between two of the fusions."""
         self.incoming: list[_Edge] = []
         in_place = {alias.operand for alias in fusion.output_to_operand_aliasing}
-        self.updated = {result_of(fusion.operands[number]) for number in in_place}
+        self.outdated = {result_of(fusion.operands[number]) for number in in_place}
+        """The arrays that it updates in place, or that were updated to make its operands."""
+        self.outdated.update(x for operand in fusion.operands for x in _earlier_states(operand))
         self.read = {result_of(x) for i, x in enumerate(fusion.operands) if i not in in_place}
+
+
+def _earlier_states(array: Instruction) -> Iterator[Result]:
+    """The last few arrays whose memory it has taken over."""
+    for _ in range(_MAX_UPDATES):
+        writer, index = result_of(array)
+        aliases = writer.output_to_operand_aliasing if isinstance(writer, ops.Fusion) else ()
+        if index >= len(aliases):
+            return
+        array = writer.operands[aliases[index].operand]
+        yield result_of(array)
 
 
 def _group(computation: Computation, grouping: Grouping) -> Computation:
@@ -166,7 +182,7 @@ def _merge(
     grains, arrays = producer.grains + reader.grains, len(producer.read) + len(reader.read)
     if len(grains) > machine.max_kernel_fusions or arrays > machine.max_kernel_arrays:
         return "the kernel is full"
-    if not producer.read.isdisjoint(reader.updated):
+    if not producer.read.isdisjoint(reader.outdated):
         return "an update could no longer be in place"
     if obstacle := grouping.obstacle(producer, reader, rows, widest):
         return obstacle
@@ -176,7 +192,7 @@ def _merge(
     reader.grains, reader.rows, reader.widest = grains, rows, widest
     reader.incoming += producer.incoming
     reader.read |= producer.read
-    reader.updated |= producer.updated
+    reader.outdated |= producer.outdated
     kernels.update(dict.fromkeys(producer.fusions, reader))
     return ""
 

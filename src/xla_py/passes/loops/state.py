@@ -77,6 +77,14 @@ class Loop:
         passed_on = [element(self.states[1], first + i) for i in range(len(values))]
         self._set_state([*self.inits, *values], [*self.nexts, *passed_on])
 
+    def add_carry(self, init: Instruction) -> Instruction:
+        """A new last carry, as the body sees it. It is passed on, until `set_next`."""
+        self.add_invariants([init])
+        return self.nexts[-1]
+
+    def set_next(self, index: int, value: Instruction) -> None:
+        self._set_state(self.inits, [*self.nexts[:index], value, *self.nexts[index + 1 :]])
+
     def _set_state(self, inits: Sequence[Instruction], nexts: Sequence[Instruction]) -> None:
         old_init, old_root = self.node.operands[0], self.body.root
         self.outer.set_operands(self.node, [make_tuple(inits)])
