@@ -325,3 +325,11 @@ def test_what_lies_beyond_a_size_reads_as_zeros(backend):
     arguments = np.float32([1, 2, 3, 4]), np.int32(1), np.int32(3)
     results = xla_py.compile(module_of(beyond, *arguments), backend)(*arguments)
     assert [x.tolist() for x in results] == [[1, 0, 0], [1, 0, 0], [0], [1, 0, 0], [0, 0]]
+
+
+def test_a_size_passes_through_a_math_call():
+    def scaled(x):
+        lgamma = control.custom_call("cpu_lgamma_ffi", [x], "f32[<=4]")
+        return lgamma * hlo.full("f32[4]", 2)
+
+    check(Module("m", hlo.trace(scaled, "f32[<=4]")), np.float32([1, 2]), atol=1e-6)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import WindowDim
 from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.ops.targets import MATH_TARGETS
 from xla_py.hlo.shape import Shape
 
 Place = tuple[int, int]
@@ -111,6 +112,8 @@ def sized_dims(node: Instruction, sized: Sequence[Collection[int]]) -> list[set[
             # The constant bound is how XLA makes a dimension static again.
             is_static = isinstance(size, ops.Constant) and size.value == node.dims[d]
             return [{*sized[0]} - {d} if is_static else {*sized[0], d}]
+        case ops.CustomCall() if node.custom_call_target in MATH_TARGETS:
+            return [{*sized[0]}]
         case ops.DynamicReshape() | ops.CustomCall():
             return [
                 {*leaf.dynamic} if sets_sizes(node) else set() for _, leaf in node.shape.leaves()
