@@ -7,9 +7,10 @@ import time
 import numpy as np
 import pytest
 
-from xla_py import ArgumentError, ExecutionError, Literal, passes
+from xla_py import ArgumentError, ExecutionError, Literal, parse_hlo, passes
 from xla_py.backends.cpu import PIPELINE
 from xla_py.debugging import Tolerance, check
+from xla_py.debugging.cases import Case
 from xla_py.hlo import ops
 from xla_py.kernel.scalar import rules
 from xla_py.passes.planning import arena, buffers
@@ -216,3 +217,14 @@ def test_bad_requests_are_refused():
         check(LAYERS, [X], ["tpu"])
     with pytest.raises(ArgumentError, match="takes 1 argument"):
         check(LAYERS, [])
+
+
+def test_an_unused_collective_is_dropped_with_what_fed_it():
+    module = parse_hlo("""HloModule m, replica_count=2
+        ENTRY main {
+          x = f32[2] parameter(0)
+          y = f32[2] negate(x)
+          z = f32[2] collective-permute(y), channel_id=1, source_target_pairs={}
+          ROOT r = f32[2] abs(x) }""")
+    tidy = Case(module, [np.ones((2, 2), np.float32)], devices=2).tidied()
+    assert [node.name for node in tidy.module.entry] == ["x", "r"]

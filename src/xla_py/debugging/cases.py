@@ -70,7 +70,7 @@ class Case:
             # No device waits for an unused collective if all drop it.
             is_idle = isinstance(node, ops.Collective) or not node.has_side_effect
             is_used = node.users or node is entry.root or isinstance(node, ops.Parameter)
-            if is_idle and not is_used:
+            if is_idle and not is_used and node.parent:  # It may have gone with its last user.
                 entry.remove(node)
         arguments: list[Any] = []
         donate = []
