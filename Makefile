@@ -41,7 +41,8 @@ bench: build $(VENV)/extra-dev
 	$(BIN)/pytest -q bench $(ARGS)
 
 fuzz: build $(VENV)/extra-dev
-	XLA_PY_FUZZ_EXAMPLES=20000 $(BIN)/pytest -q tests/fuzz $(ARGS)
+	$(BIN)/python tests/fuzz/fuzz_driver.py $(ARGS)
+	XLA_PY_FUZZ_EXAMPLES=20000 $(BIN)/pytest -q tests/fuzz/test_text_fuzz.py
 
 lint: build $(VENV)/extra-dev
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
-"""Steps that call other computations, and the table of all steps."""
+"""Steps that call other computations, and the table of the steps that any module may have."""
 
 from dataclasses import replace
 
+import fuzz_custom_calls
 import fuzz_elementwise
+import fuzz_library
 import fuzz_movement
 import fuzz_reductions
 import numpy as np
@@ -24,7 +26,8 @@ def take_step(scope, step):
 
 
 def _take_steps(scope, most):
-    for step in scope.rng.choices(list(STEPS), list(STEPS.values()), k=scope.rng.randint(0, most)):
+    steps, count = scope.steps, scope.rng.randint(0, most)
+    for step in scope.rng.choices(list(steps), list(steps.values()), k=count):
         take_step(scope, step)
 
 
@@ -37,7 +40,7 @@ def _close(inner, root):
     """The inner scope as a computation of one tuple, and that tuple as the outer scope has it."""
     operand = ops.Tuple(*(value.node for value in inner.inputs))
     inner.state.shape = operand.shape
-    computation = Computation("inner", [inner.state])
+    computation = Computation("inner", [inner.state, *inner.effects])
     computation.root = root
     return computation, operand
 
@@ -116,15 +119,7 @@ def loop(scope):
     results = [
         replace(x, node=ops.GetTupleElement(node, index=2 + i)) for i, x in enumerate(carries)
     ]
-    return _offer(scope, results)
-
-
-def _offer(scope, results):
-    *others, last = scope.shuffled(results)
-    for value in others:
-        if scope.chance(0.8):
-            scope.add(value)
-    return last
+    return scope.offer(results)
 
 
 def conditional(scope):
@@ -137,6 +132,7 @@ def conditional(scope):
     branches, outcomes = [], []
     for _ in range(count):
         inner = _inner_scope(scope)
+        inner.is_in_step = False
         inner.values += (own := [inner.imported(value) for value in values])
         _take_steps(inner, 2)
         outcomes.append([_successor(inner, value, own) for value in own])
@@ -147,7 +143,7 @@ def conditional(scope):
         moved(ops.GetTupleElement(node, index=i), *choices)
         for i, choices in enumerate(zip(*outcomes, strict=True))
     ]
-    return _offer(scope, results)
+    return scope.offer(results)
 
 
 def call(scope):
@@ -183,6 +179,8 @@ STEPS = {
     **fuzz_elementwise.STEPS,
     **fuzz_movement.STEPS,
     **fuzz_reductions.STEPS,
+    **fuzz_library.STEPS,
+    **fuzz_custom_calls.STEPS,
     loop: 6,
     conditional: 2.5,
     call: 1,

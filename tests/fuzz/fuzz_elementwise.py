@@ -5,6 +5,7 @@ import numpy as np
 from fuzz_scope import STORAGE_ONLY, T, Value, computed, exact_limit, moved, require
 
 from xla_py.hlo import ops
+from xla_py.hlo.ops.targets import MATH_TARGETS
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Kind
 from xla_py.passes.constants import constant, filled
@@ -26,7 +27,9 @@ _BINARY = (
 _APPROXIMATED = (
     *(ops.Exponential, ops.Exponential, ops.Tanh, ops.Log, ops.Rsqrt, ops.Logistic, ops.Erf),
     *(ops.Sine, ops.Cosine, ops.LogPlusOne, ops.ExponentialMinusOne, ops.Cbrt),
+    *(ops.Exp2, ops.Log2, ops.internal.Lgamma, ops.internal.Digamma),
 )
+_OF_POSITIVES = (ops.Log, ops.Rsqrt, ops.LogPlusOne, *_APPROXIMATED[-3:])
 
 
 def unary(scope):
@@ -156,14 +159,19 @@ def approximated(scope, x):
     require(x.type in _WIDE_FLOATS)
     op, x = scope.rng.choice(_APPROXIMATED), scope.whole(x, 6)
     domain, node = np.arange(-x.bound, x.bound + 1.0), x.node
-    if op in (ops.Log, ops.Rsqrt, ops.LogPlusOne):
+    if op is ops.Exp2:  # 4 / 8 is a tie.
+        domain, node = domain + 1, ops.Add(node, scope.number(1, x).node)
+    elif op in _OF_POSITIVES:
         domain, node = abs(domain) + 1, ops.Add(ops.Abs(node), scope.number(1, x).node)
     results = 4 * op(constant(0, T.F64)).evaluate(domain)
     margin = 8 * float(ml_dtypes.finfo(x.type.dtype).eps) * abs(results)
     bound = int(abs(results).max()) + 1
     require((abs(results % 1 - 0.5) > margin).all() and bound <= exact_limit(x.type))
     factor = filled(constant(4, x.type), x.dims)
-    scaled = ops.Multiply(op(node, name="inexact"), factor, name="inexact")
+    result = op(node, name="inexact")
+    if (target := f"cpu_{op.opcode}_ffi") in MATH_TARGETS:
+        result = ops.CustomCall(node, shape=result.shape, name="inexact", custom_call_target=target)
+    scaled = ops.Multiply(result, factor, name="inexact")
     return Value(ops.RoundNearestEven(scaled), bound, loose_zero=True)
 
 

@@ -171,7 +171,7 @@ def updated(scope, x):
 class _Indexing:
     """What gather and scatter share: windows of an array, at the places that indices give."""
 
-    def __init__(self, scope, x, distinct=False):
+    def __init__(self, scope, x, distinct=False, crowded=False):
         require(x.size and x.rank)
         axes = scope.shuffled(range(x.rank))
         self.batching = [axes.pop()] if x.rank > 1 and not distinct and scope.chance(0.25) else []
@@ -194,6 +194,7 @@ class _Indexing:
             dims.insert(self.vector_dim, len(self.indexed))
         self.index_batching = [int(self.vector_dim == 0)] * len(self.batching)
         limit = scope.rng.choice([x.dims[d] - sizes[d] for d in self.indexed])
+        limit = min(limit, scope.rng.choice((0, 2, 9))) if crowded else limit
         if distinct:
             places = scope.numpy_rng().permutation(max(self.count, limit + 2))[: self.count] - 1
             self.indices = scope.argument(places.astype(np.int32).reshape(dims))
@@ -205,6 +206,21 @@ class _Indexing:
         self.window_dims = sorted(scope.rng.sample(range(rank), len(window)))
         self.window_dims = list(last) if scope.chance(0.7) else self.window_dims
         self.dims = [(window if d in self.window_dims else batch).pop(0) for d in range(rank)]
+
+    def scatter(self, x, update, op, **attributes):
+        return ops.Scatter(
+            x.node,
+            self.indices.node,
+            update.node,
+            update_window_dims=self.window_dims,
+            inserted_window_dims=self.dropped,
+            scatter_dims_to_operand_dims=self.indexed,
+            input_batching_dims=self.batching,
+            scatter_indices_batching_dims=self.index_batching,
+            index_vector_dim=self.vector_dim,
+            to_apply=scalar_computation([x.type] * 2, op or (lambda old, new: new)),
+            **attributes,
+        )
 
 
 def gather(scope):
@@ -237,23 +253,24 @@ def scattered(scope, x):
     if op is ops.Add and plan.count > 1:
         share = exact_limit(x.type) // (plan.count + 1)
         x, update = scope.whole(x, share), scope.whole(update, share)
-    node = ops.Scatter(
-        x.node,
-        plan.indices.node,
-        update.node,
-        update_window_dims=plan.window_dims,
-        inserted_window_dims=plan.dropped,
-        scatter_dims_to_operand_dims=plan.indexed,
-        input_batching_dims=plan.batching,
-        scatter_indices_batching_dims=plan.index_batching,
-        index_vector_dim=plan.vector_dim,
-        unique_indices=op is None and scope.chance(0.5),
-        to_apply=scalar_computation([x.type] * 2, op or (lambda old, new: new)),
-    )
+    node = plan.scatter(x, update, op, unique_indices=op is None and scope.chance(0.5))
     if op is None:
         return moved(node, x, update)
     known = x.bound is not None and update.bound is not None
     return computed(node, x, update, bound=x.bound + plan.count * update.bound if known else None)
+
+
+def scatter_sum(scope):
+    """Many updates meet. Their total is exact in a wider type, and must round only once."""
+    element_type = scope.rng.choice((T.BF16, T.BF16, T.F16, T.F8E4M3FN, T.F8E5M2))
+    x = scope.whole(scope.converted(scope.pick(min_rank=1), element_type), 100)
+    plan = _Indexing(scope, x, crowded=True)
+    update = scope.whole(scope.like(plan.dims, x.type, whole=True), 100)
+    require(x.bound + plan.count * update.bound <= exact_limit(T.F32))
+    if scope.chance(0.7):
+        update = computed(ops.Abs(update.node), update)
+    op = ops.Subtract if scope.chance(0.2) else ops.Add
+    return computed(plan.scatter(x, update, op), summed=True)
 
 
 def random_bits(scope):
@@ -281,5 +298,6 @@ STEPS = {
     dynamic_update_slice: 4,
     gather: 2.5,
     scatter: 2.5,
+    scatter_sum: 1,
     random_bits: 0.1,
 }

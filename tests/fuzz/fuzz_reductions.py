@@ -22,7 +22,7 @@ def _extremes(element_type):
     return integer_limits(element_type)
 
 
-def _monoid(scope, x, count):
+def monoid(scope, x, count):
     """An op, its identity, and an `x` for which the order of `count` terms cannot matter."""
     choices = [ops.Add] * 3
     if x.kind is not Kind.COMPLEX:
@@ -39,7 +39,7 @@ def _monoid(scope, x, count):
     return op, constant(identity, x.type), x
 
 
-def _total(node, op, x, count, meets_identity=False):
+def total(node, op, x, count, meets_identity=False):
     if op is ops.Add:
         return computed(node, x, bound=x.bound and x.bound * count, summed=True)
     return computed(node, x, bound=None if meets_identity or not count else x.bound)
@@ -51,9 +51,10 @@ def _axes(scope, rank):
 
 def reduced(scope, x, axes):
     count = math.prod(x.dims[d] for d in axes)
-    op, init, x = _monoid(scope, x, count)
+    op, init, x = monoid(scope, x, count)
     combiner = scalar_computation([x.type] * 2, op)
-    return _total(ops.Reduce(x.node, init, dimensions=axes, to_apply=combiner), op, x, count)
+    node = ops.Reduce(x.node, init, dimensions=axes, to_apply=combiner)
+    return total(node, op, x, count, meets_identity=scope.is_dynamic)
 
 
 def reduce(scope):
@@ -67,13 +68,13 @@ def normalize(scope):
     axes = _axes(scope, x.rank)
     kept = [d for d in range(x.rank) if d not in axes]
     for _ in range(scope.rng.randint(1, 3)):
-        total = reduced(scope, x, axes)
+        summary = reduced(scope, x, axes)
         if scope.chance(0.3):
-            total = combined(scope, total, scope.like(total.dims, total.type))
+            summary = combined(scope, summary, scope.like(summary.dims, summary.type))
         if scope.chance(0.3):
-            total = scope.add(total)
-        back = ops.Broadcast(total.node, dimensions=kept, shape=Shape(x.type, x.dims))
-        x = combined(scope, x, moved(back, total))
+            summary = scope.add(summary)
+        back = ops.Broadcast(summary.node, dimensions=kept, shape=Shape(x.type, x.dims))
+        x = combined(scope, x, moved(back, summary))
         if x.type in (T.F32, T.F64) and scope.chance(0.4):
             x = approximated(scope, x)
         if scope.chance(0.2):
@@ -85,14 +86,14 @@ def reduce_pair(scope):
     x = scope.pick(min_rank=1)
     axes = _axes(scope, x.rank)
     count = math.prod(x.dims[d] for d in axes)
-    f, x_init, x = _monoid(scope, x, count)
-    g, y_init, y = _monoid(scope, scope.like(x.dims, scope.some_type()), count)
+    f, x_init, x = monoid(scope, x, count)
+    g, y_init, y = monoid(scope, scope.like(x.dims, scope.some_type()), count)
     combiner = scalar_computation(
         [x.type, y.type] * 2, lambda a, b, c, d: ops.Tuple(f(a, c), g(b, d))
     )
     both = ops.Reduce(x.node, y.node, x_init, y_init, dimensions=axes, to_apply=combiner)
-    scope.add(_total(ops.GetTupleElement(both, index=0), f, x, count))
-    return _total(ops.GetTupleElement(both, index=1), g, y, count)
+    scope.add(total(ops.GetTupleElement(both, index=0), f, x, count, scope.is_dynamic))
+    return total(ops.GetTupleElement(both, index=1), g, y, count, scope.is_dynamic)
 
 
 def argmax(scope):
@@ -143,10 +144,10 @@ def reduce_window(scope):
         window, axis = [WindowDim(1)] * x.rank, scope.rng.randrange(x.rank)
         window[axis] = WindowDim(x.dims[axis], 1, *scope.shuffled((x.dims[axis] - 1, 0)))
     count = math.prod(dim.size for dim in window)
-    op, init, x = _monoid(scope, x, count)
+    op, init, x = monoid(scope, x, count)
     combiner = scalar_computation([x.type] * 2, op)
     node = ops.ReduceWindow(x.node, init, window=window, to_apply=combiner)
-    return _total(node, op, x, count, meets_identity=True)
+    return total(node, op, x, count, meets_identity=True)
 
 
 def select_and_scatter(scope):
@@ -164,7 +165,7 @@ def select_and_scatter(scope):
     node = ops.SelectAndScatter(
         x.node, source.node, zero, window=window, select=select, scatter=add
     )
-    return _total(node, ops.Add, source, count)
+    return total(node, ops.Add, source, count)
 
 
 def sort(scope):

@@ -128,8 +128,16 @@ def scalar_computation(types, build):
 class Scope:
     """One computation under construction. An inner one takes what it needs from the outer."""
 
-    def __init__(self, scale, rng, outer=None):
+    def __init__(self, scale, rng, outer=None, steps=None, grid=None, is_dynamic=False):
         self.scale, self.rng, self.outer = scale, rng, outer
+        self.steps, self.grid, self.is_dynamic = (
+            (outer.steps, outer.grid, outer.is_dynamic) if outer else (steps, grid, is_dynamic)
+        )
+        self.is_in_step = outer.is_in_step if outer else True
+        """Whether every device comes here equally often, so that they can meet."""
+        self.effects = []
+        self.free = set()
+        """The entry's parameters of which nothing is assumed but a bound on their elements."""
         self.values = []
         self.used = set()
         self.next_pick = None
@@ -152,6 +160,14 @@ class Scope:
         self.values.append(value)
         return value
 
+    def offer(self, results):
+        """Adds most of an op's results, and gives one for its step to return."""
+        *others, last = self.shuffled(results)
+        for value in others:
+            if self.chance(0.8):
+                self.add(value)
+        return last
+
     # Random choices
 
     def some_type(self, kinds=Kind.ANY):
@@ -160,6 +176,10 @@ class Scope:
 
     def some_size(self, most):
         return self.rng.choice([size for size in self.scale.sizes if size <= most] or [1])
+
+    def some_length(self, bound):
+        """A run-time size."""
+        return max(0, self.rng.choice((bound, bound - 1, *self.rng.choices(range(bound + 1), k=4))))
 
     def some_dims(self, min_rank=0):
         while True:
@@ -183,14 +203,16 @@ class Scope:
 
     # New values
 
-    def argument(self, array, bound=None):
+    def argument(self, array, bound=None, is_free=False):
         """A new parameter of the entry computation, which will be given `array`."""
         if self.outer:
-            return self.imported(self.outer.argument(array, bound))
+            return self.imported(self.outer.argument(array, bound, is_free))
         shape = Shape(array.dtype, array.shape)
         shape = self.with_random_layout(shape) if self.chance(0.2) else shape
         parameter = ops.Parameter(number=len(self.inputs), shape=shape)
         self.inputs.append((parameter, array))
+        if is_free:
+            self.free.add(parameter)
         return Value(parameter, bound)
 
     def imported(self, value):
@@ -222,7 +244,7 @@ class Scope:
         array, bound = self.random_array(dims, element_type, whole)
         if array.size <= 300 and self.chance(0.15):
             return Value(ops.Constant(literal=Literal(array)), bound)
-        return self.argument(array, bound)
+        return self.argument(array, bound, is_free=True)
 
     def number(self, number, like):
         """A whole number in the shape of another value."""
@@ -328,6 +350,13 @@ class Scope:
         integer = self.converted(x, T.S32)
         small = ops.Remainder(integer.node, self.number(limit + 1, integer).node)
         return self.converted(Value(small, limit), x.type)
+
+    def static(self, x, dimensions):
+        """`x`, with zeros up to the bound in these dimensions."""
+        for d in dimensions if self.is_dynamic else ():
+            bound, shape = constant(x.dims[d], T.S32), Shape(x.type, x.dims)
+            x = moved(ops.SetDimensionSize(x.node, bound, dimensions=[d], shape=shape), x)
+        return x
 
     def without_nans(self, x):
         if x.kind is not Kind.FLOAT or x.bound is not None:

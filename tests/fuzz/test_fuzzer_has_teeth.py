@@ -1,4 +1,4 @@
-"""Faults planted in fusion, buffer reuse and the simplifier, which the fuzzer must catch."""
+"""Faults planted all over the compiler, which the fuzzer must catch."""
 
 import os
 
@@ -8,9 +8,15 @@ from fuzz_judge import judge_cpu, judge_passes
 from fuzz_shrink import crashes, failure, find_failure, shrink
 
 from xla_py.hlo import ops
+from xla_py.hlo.instruction import Instruction
 from xla_py.passes import RuleSet
 from xla_py.passes.constants import uniform_number
+from xla_py.passes.devices import collectives
+from xla_py.passes.expand.padded import Padded
 from xla_py.passes.fusion.accesses import Accesses
+from xla_py.passes.layouts import constraints
+from xla_py.passes.library import linear_algebra
+from xla_py.passes.lowering import scatter_sums
 from xla_py.passes.planning import arena, buffers
 from xla_py.passes.planning.liveness import Timeline
 
@@ -21,6 +27,10 @@ STAGES = recipes_of({"awkward": 1}, {"dot": 1, "reduce_window": 1, "transpose": 
 MOVES = recipes_of(
     {"awkward": 1}, {"binary": 3, "reverse": 2, "transpose": 1, "normalize": 1, "dot": 1}
 )
+
+
+def only(*names):
+    return recipes_of({"tiny": 1, "awkward": 1}, dict.fromkeys(names, 1))
 
 
 def fuse_rows_that_read_other_rows(patch):
@@ -72,6 +82,54 @@ def forget_that_the_next_trip_needs_a_value(patch):
     patch.setattr(Timeline, "use", use)
 
 
+def _call_the_library_with(patch, name, change):
+    def changed(*arguments, **attributes):
+        if name in attributes:
+            attributes[name] = change(attributes[name])
+        return call(*arguments, **attributes)
+
+    call = linear_algebra.call
+    patch.setattr(linear_algebra, "call", changed)
+
+
+def transform_the_wrong_way(patch):
+    _call_the_library_with(patch, "inverse", lambda inverse: not inverse)
+
+
+def read_the_other_triangle(patch):
+    _call_the_library_with(patch, "uplo", lambda uplo: ord("L") + ord("U") - uplo)
+
+
+def give_custom_calls_row_major_operands(patch):
+    demands = constraints.Demands
+
+    def row_major(operands, result):
+        return demands([shape.without_layouts() for shape in operands], result)
+
+    patch.setattr(constraints, "Demands", row_major)
+
+
+def forget_side_effects(patch):
+    def clone(self, *arguments, **attributes):  # The compiler works on a copy.
+        return Instruction.clone(self, *arguments, **attributes, **pure)
+
+    pure = {"custom_call_has_side_effect": False}
+    patch.setattr(ops.CustomCall, "clone", clone)
+
+
+def sort_each_group(patch):
+    groups = collectives.device_groups
+    patch.setattr(collectives, "device_groups", lambda *a: [sorted(g) for g in groups(*a)])
+
+
+def let_padding_through(patch):
+    patch.setattr(Padded, "masked", lambda self, *_: self.data)
+
+
+def total_scatters_in_their_own_type(patch):
+    patch.setattr(scatter_sums, "_accumulated", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "recipes"),
     [
@@ -81,6 +139,17 @@ def forget_that_the_next_trip_needs_a_value(patch):
         (update_in_place_what_is_still_needed, LOOPS),
         (write_to_arguments_that_were_not_donated, any_recipes),
         (forget_that_the_next_trip_needs_a_value, LOOPS),
+        (transform_the_wrong_way, only("fft")),
+        (transform_the_wrong_way, only("fft_filter")),
+        (read_the_other_triangle, only("cholesky")),
+        (read_the_other_triangle, only("triangular_solve")),
+        (give_custom_calls_row_major_operands, only("native_call")),
+        (give_custom_calls_row_major_operands, only("lu", "qr", "svd")),
+        (update_in_place_what_is_still_needed, only("python_call")),
+        (forget_side_effects, only("side_effect")),
+        (sort_each_group, only("all_gather", "all_to_all")),
+        (let_padding_through, only("set_size", "reduce", "dot")),
+        (total_scatters_in_their_own_type, only("scatter_sum")),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
