@@ -90,7 +90,7 @@ jax-examples: jax $(VENV)/extra-examples
 mpi: $(VENV)/extra-mpi
 
 clean:
-	rm -rf $(VENV) build dist src/*.egg-info src/xla_py/runtime/*.so src/xla_py/client/export/*.o
+	rm -rf $(VENV) build dist src/*.egg-info src/xla_py/runtime/*.so src/xla_py/backends/cpu/export/*.o
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -21,7 +21,7 @@ CORE += ["transpose", "transpose_tile"]
 CUSTOM_CALL_HOST = ["call_site", "ffi", "ffi_api", "status_symbols"]
 
 # Exported libraries hold these same objects, so their recipe has the flags.
-RECIPE = "src/xla_py/client/export/recipe.py"
+RECIPE = "src/xla_py/backends/cpu/export/recipe.py"
 FLAGS = runpy.run_path(RECIPE)["FLAGS"]
 
 

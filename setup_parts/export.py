@@ -5,7 +5,7 @@ from pathlib import Path
 
 from setuptools import Extension
 
-RECIPE = runpy.run_path("src/xla_py/client/export/recipe.py")
+RECIPE = runpy.run_path("src/xla_py/backends/cpu/export/recipe.py")
 
 
 class Runtime(Extension):
@@ -26,7 +26,7 @@ def extensions(options):
     # Optional, because some distributions install libstdc++.a only on request.
     return [
         Runtime(
-            f"xla_py.client.export.runtime_{kind}",
+            f"xla_py.backends.cpu.export.runtime_{kind}",
             list(map(str, RECIPE["sources"](Path("csrc"), kind))),
             optional=True,
             **options(),

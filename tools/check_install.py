@@ -119,7 +119,7 @@ def check_contents(wheel, clone):
     tracked = run("git", "ls-files", cwd=source).split()
     expected = {name for name in tracked if not name.endswith((".cc", ".pyx", ".pxd", ".pxi"))}
     expected |= {f"xla_py/include/{path.relative_to(include)}" for path in include.rglob("*.h")}
-    expected |= {f"xla_py/client/export/runtime_{kind}.o" for kind in ("core", "full")}
+    expected |= {f"xla_py/backends/cpu/export/runtime_{kind}.o" for kind in ("core", "full")}
     if shutil.which("nvcc"):
         expected.add("xla_py/runtime/libxla_py_kernels.so")
     with zipfile.ZipFile(wheel) as archive:

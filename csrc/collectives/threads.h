@@ -1,6 +1,6 @@
 // The devices of one process: a thread each, which read each other's buffers.
 //
-// A host runs the per-device program of `xla_py.client.replicated.per_device` like this:
+// A host runs the per-device program of `xla_py.backends.per_device.per_device` like this:
 //
 //   const int culprit = RunOnThreads(count, [&](XlaPyCommunicator* peers, auto* stop) {
 //     Invocation& invocation = invocations[peers->device];  // Its own buffers and scratch.

@@ -30,7 +30,7 @@ __attribute__((weak)) void __freeres() noexcept;
 namespace xla_py::exported {
 namespace {
 
-// These two are public; `client/export/header.py` declares them.
+// These two are public; `backends/cpu/export/header.py` declares them.
 enum Status { kOk, kFailed, kInvalidArgument, kOutOfMemory, kUnsupportedCpu };
 
 struct Options {

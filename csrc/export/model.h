@@ -1,4 +1,4 @@
-// What an exported library knows of its module. `client/export/description.py` writes these structs
+// What an exported library knows of its module. `backends/cpu/export/description.py` writes these structs
 // as data, in which every field has eight bytes.
 #ifndef XLA_PY_EXPORT_MODEL_H_
 #define XLA_PY_EXPORT_MODEL_H_

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from xla_py import jax as jax
     from xla_py import passes as passes
     from xla_py import testing as testing
+    from xla_py.backends.cpu.replicas.mpi import compile_mpi as compile_mpi
     from xla_py.client import Client as Client
     from xla_py.client import Device as Device
     from xla_py.client import DeviceBuffer as DeviceBuffer
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from xla_py.client import device_put as device_put
     from xla_py.client.memory import memory_report as memory_report
     from xla_py.client.replicated import compile_replicated as compile_replicated
-    from xla_py.client.replicated_mpi import compile_mpi as compile_mpi
     from xla_py.errors import ArgumentError as ArgumentError
     from xla_py.errors import ExecutionError as ExecutionError
     from xla_py.errors import ParseError as ParseError
@@ -51,7 +51,7 @@ _NAMES_BY_MODULE = {
     "client": "Client Device DeviceBuffer Executable compile device_put",
     "client.memory": "memory_report",
     "client.replicated": "compile_replicated",
-    "client.replicated_mpi": "compile_mpi",
+    "backends.cpu.replicas.mpi": "compile_mpi",
     "errors": "ArgumentError ExecutionError ParseError UnsupportedError VerificationError XlaError",
     "interchange.exporting": "export",
     "hlo.builder": "Builder",

@@ -72,7 +72,7 @@ def test_a_maximum_keeps_nan():
 
 def test_a_sum_goes_from_argument_to_result_without_a_copy():
     program = xla_py.compile_replicated(CASES["many-chunks"]).program
-    assert program.native().memory.temp_bytes == 0
+    assert program.compile(xla_py.backends.lookup("cpu")).memory.temp_bytes == 0
 
 
 @on_each_backend
@@ -139,7 +139,7 @@ def test_misuse_is_explained():
     with pytest.raises(xla_py.ArgumentError, match="arguments of its own"):
         exe(*arguments(SUM)[0])
     with pytest.raises(xla_py.ExecutionError, match="several devices"):
-        exe.program.native()(*arguments(SUM)[0])
+        exe.program.compile(xla_py.backends.lookup("cpu"))(*arguments(SUM)[0])
 
 
 def test_on_a_clients_devices():

@@ -5,7 +5,7 @@ import pytest
 from collective_cases import assert_same, module
 
 import xla_py
-from xla_py.client.replicated import per_device
+from xla_py.backends.per_device import per_device
 from xla_py.hlo import ops
 from xla_py.hlo.sharding import parse_manual_shardings, parse_shardings
 

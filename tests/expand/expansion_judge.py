@@ -5,7 +5,7 @@ import numpy as np
 import xla_py
 from xla_py import passes
 from xla_py.backends import interpreter
-from xla_py.client.dynamic import DynamicExecutable, has_dynamic_boundary
+from xla_py.backends.dynamic import DynamicExecutable, has_dynamic_boundary
 from xla_py.hlo import ops
 from xla_py.hlo.builder import trace
 from xla_py.hlo.module import Module

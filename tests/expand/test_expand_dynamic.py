@@ -5,7 +5,7 @@ import pytest
 from expansion_judge import check, expanded, integers, module_of
 
 import xla_py
-from xla_py.client.dynamic import DynamicExecutable
+from xla_py.backends.dynamic import DynamicExecutable
 from xla_py.errors import ArgumentError, ExecutionError, UnsupportedError
 from xla_py.hlo import builder as hlo
 from xla_py.hlo import ops

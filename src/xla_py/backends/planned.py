@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from xla_py.hlo import ops
 from xla_py.hlo.decisions import Decision
@@ -30,6 +30,11 @@ class Planned:
         self.plan = assign_buffers(module, machine, donate)
         self._dump.write("plan", "txt", self.buffers)
 
+    @property
+    def worker_bytes(self) -> int:
+        """What each thread needs besides the arena."""
+        return 0
+
     def hlo(self) -> str:
         return str(self.module)
 
@@ -43,3 +48,11 @@ class Planned:
     def _scheduling_decisions(self, launch: Launch, fusion: ops.Fusion) -> Iterable[Decision]:
         """Those that the backend took after the passes."""
         return ()
+
+
+STAGES: Mapping[str, Callable[[Planned], str]] = {
+    "hlo": Planned.hlo,
+    "plan": Planned.buffers,
+    "decisions": Planned.decisions,
+}
+"""The first `Backend.stages` of one whose `lower` gives a `Planned`."""

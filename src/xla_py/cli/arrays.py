@@ -31,7 +31,7 @@ def arguments(module: Module, files: Sequence[Path], seed: int) -> list[Any]:
 
     For several devices, an array may be a stack with an entry for each.
     """
-    from xla_py.client.replicated import copies_of
+    from xla_py.backends.per_device import copies_of
     from xla_py.passes.devices import needs_devices
 
     parameters, copies = module.entry.parameters, copies_of(module)

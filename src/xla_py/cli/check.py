@@ -41,7 +41,7 @@ class _CannotCheck(click.ClickException):
     "backends",
     metavar="NAME[,NAME...]",
     multiple=True,
-    help="Of cpu, cuda, cuda-sim, xla and interpreter.  [default: cpu, and cuda and xla if here]",
+    help="Backends, or xla.  [default: those that can run here, but for interpreter and cuda-sim]",
 )
 @options.passes("Run these passes before the backend's own. May be repeated.")
 @options.plugin

@@ -33,7 +33,7 @@ def export(
 
     Writes a header, a shared and a static library, a pkg-config file and a CMake package.
     """
-    from xla_py.client.export import export_module, linking_advice
+    from xla_py.backends.cpu.export import export_module, linking_advice
 
     module = read_module(file)
     with progress("compiling"):

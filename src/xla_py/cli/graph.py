@@ -40,7 +40,7 @@ from xla_py.cli.reports import echo_note, write_text
 @click.option("--no-fold", is_flag=True, help="Give constants, broadcasts and tuples boxes too.")
 @options.passes("Run these passes before the backend's own. May be repeated.")
 @options.plugin
-@options.pipeline_backend
+@options.backend
 @options.seed
 @options.library
 @options.devices
@@ -67,30 +67,25 @@ def graph(
     FILE is as for `run`, and so are the arguments, which imply --time.
     """
     from xla_py import drawing
+    from xla_py.backends import callbacks, lookup
 
     form, timed = form or _format_of(output), timed or bool(files)
     if as_given + bool(before) + bool(after) > 1:
         raise click.UsageError("Give only one of --input, --before and --after.")
-    if timed and backend != "cpu":
-        raise click.UsageError("--time needs --backend cpu.")
     with progress("compiling") as update:
-        module = read_module(file)
-        pipeline = [] if as_given and not timed else options.pipeline(module, passes, backend)
+        chosen, module = lookup(backend), read_module(file)
+        pipeline = [] if as_given and not timed else options.pipeline(module, passes, chosen)
         count, stage = (0, "as given") if as_given else _stage(pipeline, before, after)
         seconds, total = {}, 0.0
         if timed:
-            from xla_py.client import callbacks, profiling
-
             echo_note(callbacks.zeros_note(module))
             update("timing")
-            timing = profiling.measure(
-                module, arrays.arguments(module, files, seed), pipeline=pipeline
-            )
+            timing = chosen.measure(module, arrays.arguments(module, files, seed), pipeline)
         if timed and count == len(pipeline):
             module = timing.module
         else:
             module.entry_computation_layout = module.signature
-            xla_py.passes.run_pipeline(module, pipeline[:count])
+            xla_py.passes.run_pipeline(module, pipeline[:count], machine=chosen.machine())
         if timed:
             seconds, total = timing.attributed_to(module), timing.seconds
         update("drawing")

@@ -23,7 +23,7 @@ _CHART_COLUMNS, _CHART_ROWS, _MAX_BAR_WIDTH = 64, 6, 4
 
 @click.command()
 @click.argument("file", type=options.MODULE_FILE)
-@options.pipeline_backend
+@options.backend
 @click.option(
     "--donate",
     type=click.IntRange(min=0),
@@ -34,6 +34,7 @@ _CHART_COLUMNS, _CHART_ROWS, _MAX_BAR_WIDTH = 64, 6, 4
 @click.option("--top", type=click.IntRange(min=1), default=10, help="How many arrays to list.")
 @options.as_json
 @options.library
+@options.plugin
 @options.devices
 @options.shapes
 def memory(file: str, backend: str, donate: tuple[int, ...], top: int, as_json: bool) -> None:

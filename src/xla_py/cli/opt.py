@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,18 +14,9 @@ from xla_py.cli import options
 from xla_py.cli.files import read_module
 from xla_py.cli.progress import progress
 from xla_py.cli.reports import echo_json, echo_table, write_text
-from xla_py.hlo.module import Module
 
-_STAGES = {
-    "hlo": "hlo",
-    "plan": "buffers",
-    "decisions": "decisions",
-    "kernel": "kernels",
-    "llvm": "llvm",
-    "asm": "assembly",
-    "ptx": "assembly",
-}
-"""For each choice of --emit, the method of the lowered module that gives it."""
+if TYPE_CHECKING:
+    from xla_py.backends import Backend
 
 
 @click.command()
@@ -32,10 +24,11 @@ _STAGES = {
 @options.passes("Run these passes, in this order. May be repeated.")
 @click.option(
     "--emit",
-    type=click.Choice(list(_STAGES)),
-    help="Run the whole pipeline, after any --passes, and print this stage.",
+    metavar="STAGE",
+    help="Run the whole pipeline, after any --passes, and print this stage of the backend's: such "
+    "as hlo, plan, decisions, kernel, llvm, asm or ptx.",
 )
-@options.pipeline_backend
+@options.backend
 @click.option("--list-passes", is_flag=True, help="List the passes and stop.")
 @options.plugin
 @options.as_json
@@ -63,10 +56,17 @@ def opt(
     if file is None:
         raise click.UsageError("Missing argument 'FILE'.")
 
+    from xla_py.backends import lookup
+    from xla_py.backends.compiling import lower_in_place
+
     with progress("optimising"):
-        module = read_module(file)
-        reports = xla_py.passes.run_pipeline(module, passes, verify_all=True) if passes else []
-        text = str(module) if passes and not emit else _lowered(module, emit or "hlo", backend)
+        chosen = lookup(backend)
+        printer = None if passes and not emit else _printer(chosen, emit or "hlo")
+        module, reports = read_module(file), []
+        if passes:
+            machine = chosen.machine()
+            reports = xla_py.passes.run_pipeline(module, passes, verify_all=True, machine=machine)
+        text = printer(lower_in_place(module, chosen)) if printer else str(module)
     text = text.rstrip("\n") + "\n"
     if as_json:
         text = json.dumps({"passes": [report._asdict() for report in reports], "text": text}) + "\n"
@@ -76,15 +76,13 @@ def opt(
     write_text(text, output)
 
 
-def _lowered(module: Module, stage: str, backend: str) -> str:
-    if stage == "ptx" and backend != "cuda":
-        raise click.UsageError("--emit ptx needs --backend cuda.")
-    from xla_py.passes.devices import passes_for_devices
-
-    xla_py.passes.run_pipeline(module, passes_for_devices(module))
-    # LLVM is slow to import, and passes do not need it.
-    lower = importlib.import_module(f"xla_py.backends.{backend}").lower
-    return str(getattr(lower(module), _STAGES[stage])())
+def _printer(backend: Backend, stage: str) -> Callable[[Any], str]:
+    if stage not in backend.stages:
+        stages = ", ".join(backend.stages) or "none"
+        raise click.UsageError(
+            f"The backend {backend.name} has no stage {stage!r}. It has {stages}."
+        )
+    return backend.stages[stage]
 
 
 def _list_passes(as_json: bool) -> None:

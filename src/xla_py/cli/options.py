@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import runpy
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 import xla_py
 from xla_py.cli.files import PARTITIONS, RAW_BYTES, REPLICAS, SHAPES
 from xla_py.cli.paths import InputPath, UserPath, add_input, refuse_to_lose
+
+if TYPE_CHECKING:
+    from xla_py.backends import Backend
+    from xla_py.passes import Pass
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -67,9 +70,11 @@ def _check_folder(_: click.Context, __: click.Parameter, path: Path | None) -> P
     return path
 
 
-backend = click.option("--backend", default="cpu", help="cpu, or interpreter for the reference.")
-pipeline_backend = click.option(
-    "--backend", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Whose pipeline to run."
+backend = click.option(
+    "--backend",
+    metavar="NAME",
+    default="cpu",
+    help="Such as cuda, interpreter for the reference, or one that --plugin registers.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed = click.option(
@@ -89,7 +94,7 @@ plugin = click.option(
     multiple=True,
     expose_value=False,
     callback=_run_plugins,
-    help="A Python file that registers passes or custom calls. May be repeated.",
+    help="A Python file that registers passes, custom calls or backends. May be repeated.",
 )
 shapes = _kept(
     SHAPES,
@@ -125,12 +130,12 @@ def passes(description: str) -> Callable[[Command], Command]:
     )
 
 
-def pipeline(module: xla_py.Module, names: Sequence[str], backend: str) -> list[xla_py.passes.Pass]:
+def pipeline(module: xla_py.Module, names: Sequence[str], backend: Backend) -> list[Pass]:
     """The passes that `--passes` names, and then those of the backend."""
     from xla_py.passes.devices import passes_for_devices
+    from xla_py.passes.runner import resolved
 
-    own = importlib.import_module(f"xla_py.backends.{backend}").PIPELINE
-    return [*passes_for_devices(module, list(map(xla_py.passes.lookup, names))), *own]
+    return [*passes_for_devices(module, resolved(names)), *resolved(backend.pipeline)]
 
 
 def output(description: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -33,7 +33,8 @@ def profile(
 
     FILE and the arguments are as for `run`.
     """
-    from xla_py.client import callbacks, profiling
+    from xla_py.backends import callbacks
+    from xla_py.backends.cpu import profiling
 
     with progress("profiling", is_still=True):
         module = read_module(file)

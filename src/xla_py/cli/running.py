@@ -23,8 +23,9 @@ class Job(NamedTuple):
 
 def compiled(module: Module, arguments: Sequence[Any], backend: str, is_timed: bool = False) -> Job:
     """When only the time matters, a Python callback that is reached need not end the run."""
-    from xla_py.client.callbacks import stand_in_for_callbacks
-    from xla_py.client.replicated import ReplicatedExecutable, per_device_if_needed
+    from xla_py.backends.callbacks import stand_in_for_callbacks
+    from xla_py.backends.per_device import per_device_if_needed
+    from xla_py.client.replicated import ReplicatedExecutable
 
     echo_note(stand_in_for_callbacks(module, with_zeros=is_timed))
     if not (program := per_device_if_needed(module, arguments)):

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xla_py.backends import lookup
+from xla_py.backends.compiling import compile_in_place
+from xla_py.backends.devices import Device, DeviceBuffer, devices_of, laid_out
+from xla_py.backends.executable import Executable
 from xla_py.client import compilation
-from xla_py.client.devices import Device, DeviceBuffer, device_put, devices_of, laid_out
-from xla_py.client.executable import Executable
 from xla_py.errors import ArgumentError, ExecutionError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.literal import LayoutSpec, Literal
 from xla_py.hlo.module import Module, Signature
+from xla_py.hlo.sources import private_module
 from xla_py.runtime._collectives import run_interruptibly
 from xla_py.runtime._native import Cancellation
-from xla_py.runtime.threads import count_from_environment
 
 if TYPE_CHECKING:
     from xla_py.client.replicated import ReplicatedExecutable
@@ -42,22 +44,19 @@ class Client:
     """
 
     def __init__(self, backend: str = "cpu", device_count: int | None = None) -> None:
-        compilation.check_backend(backend)
-        platform = "cuda" if backend == "cuda" else "cpu"
-        if platform == "cuda":
-            device_count = _gpu_count(device_count)
-        elif device_count is None:
-            device_count = count_from_environment("XLA_PY_CPU_DEVICES", 1)
+        self._backend = lookup(backend)
+        self._platform = self._backend.platform
+        device_count = self._platform.device_count(device_count)
         if device_count < 1:
             raise ArgumentError(f"a client needs at least one device, not {device_count}")
         self.backend = backend
-        self.devices = tuple(Device(platform, number) for number in range(device_count))
+        self.devices = tuple(Device(self._platform.name, number) for number in range(device_count))
 
     def transfer_to_device(
         self, value: Any, device: Device | None = None, layout: LayoutSpec = None
     ) -> DeviceBuffer:
         """Copies a literal, an array or a tuple of them; by default to the first device."""
-        return device_put(value, self._device(device), layout)
+        return self._platform.put(value, self._device(device), layout)
 
     def transfer_from_device(self, buffer: DeviceBuffer, layout: LayoutSpec = None) -> Literal:
         """A copy in `layout`, which for a tuple has an entry for each element."""
@@ -71,10 +70,10 @@ class Client:
         """An executable that writes its result in `result_layout`, or else as the module says."""
         if result_layout is None:
             return compilation.compile(computation, self.backend)
-        module = compilation.private_module(computation)
+        module = private_module(computation)
         parameters, result = module.signature
         module.entry_computation_layout = Signature(parameters, laid_out(result, result_layout))
-        return compilation.compile_in_place(module, self.backend)
+        return compile_in_place(module, self._backend)
 
     def execute(
         self,
@@ -148,7 +147,7 @@ class Client:
             )
         homes = list(map(self._home, arguments, self.devices))
         results, shape = computation.run(arguments), computation.signature.result
-        return [DeviceBuffer(Literal(x, shape), on) for x, on in zip(results, homes, strict=True)]
+        return [self._platform.adopt(x, shape, on) for x, on in zip(results, homes, strict=True)]
 
     def _run(
         self,
@@ -156,17 +155,10 @@ class Client:
         arguments: Sequence[Any],
         device: Device | None,
         cancellation: Cancellation | None,
-        stream_number: int = 0,
+        queue: int = 0,
     ) -> DeviceBuffer:
         device = self._home(arguments, device)
-        if device.platform == "cuda":
-            from xla_py.client.cuda_executable import CudaExecutable
-
-            if isinstance(executable, CudaExecutable):
-                return executable.enqueue(arguments, device, stream_number)
-            return device_put(executable.run(arguments, device.id, cancellation), device)
-        result = executable.run(arguments, device.id, cancellation)
-        return DeviceBuffer(Literal(result, executable.signature.result), device)
+        return self._platform.execute(executable, arguments, device, cancellation, queue)
 
     def _home(self, arguments: Sequence[Any], device: Device | None) -> Device:
         """Where a call runs: on `device`, or else where all its arguments are."""
@@ -191,12 +183,3 @@ class Client:
                 help="take one from client.devices; Client(device_count=n) has more",
             )
         return device
-
-
-def _gpu_count(wanted: int | None) -> int:
-    from xla_py.runtime import cuda
-
-    present = cuda.device_count()
-    if wanted is not None and wanted > present:
-        raise ArgumentError(f"a client cannot have {wanted} GPUs: this machine has {present}")
-    return present if wanted is None else wanted

@@ -7,15 +7,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from xla_py.backends import cpu
-from xla_py.client.compilation import parameter_numbers, private_module
-from xla_py.client.dynamic import has_dynamic_boundary
+from xla_py.backends import lookup
+from xla_py.backends.compiling import lower_in_place
+from xla_py.backends.planned import Planned
 from xla_py.errors import UnsupportedError
 from xla_py.hlo.metadata import Origins, printable
 from xla_py.hlo.module import Module
-from xla_py.passes import run_pipeline
-from xla_py.passes.devices import passes_for_devices
-from xla_py.passes.expand.dynamic import remove_dynamic_dimensions
+from xla_py.hlo.sources import private_module
 from xla_py.passes.planning.plan import Buffer, Plan, Space
 from xla_py.passes.planning.usage import Usage, instruction_of
 from xla_py.runtime import get_num_threads
@@ -72,10 +70,12 @@ class MemoryReport:
 def memory_report(
     module: Module | str, backend: str = "cpu", donate: Iterable[int] = ()
 ) -> MemoryReport:
-    """Plans a module for `cpu` or `cuda`, as `compile` would, and leaves it unchanged."""
+    """Plans a module as `compile` would, and leaves it unchanged."""
     with compiling():
-        module = private_module(module)
-        plan, thread_bytes = _plan(module, backend, donate)
+        lowered = lower_in_place(private_module(module), lookup(backend), donate)
+    if not isinstance(lowered, Planned):
+        raise UnsupportedError(f"the backend {backend!r} plans no memory", help="try cpu")
+    module, plan, thread_bytes = lowered.module, lowered.plan, lowered.worker_bytes
     usage, origins = Usage(module, plan), Origins(module)
     steps = [
         StepUsage(
@@ -128,22 +128,6 @@ def memory_report(
         results=holders((made[number] for number in sorted(made)), sys.maxsize),
         steps=steps,
     )
-
-
-def _plan(module: Module, backend: str, donate: Iterable[int]) -> tuple[Plan, int]:
-    """The plan, and the bytes that each thread needs besides."""
-    donated = parameter_numbers(donate, len(module.entry.parameters))
-    run_pipeline(module, passes_for_devices(module))
-    if has_dynamic_boundary(module):
-        remove_dynamic_dimensions(module)
-    if backend == "cpu":
-        lowered = cpu.Lowered(module, donated)
-        return lowered.plan, lowered.worker_bytes
-    if backend == "cuda":
-        from xla_py.backends import cuda
-
-        return cuda.Lowered(module, donated).plan, 0
-    raise UnsupportedError(f"the backend {backend!r} plans no memory", help="use cpu or cuda")
 
 
 def _numbered(plan: Plan, space: Space) -> dict[int, Buffer]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from xla_py import client
 from xla_py.debugging.cases import Case
 from xla_py.debugging.isolation import Failure, attempt, isolated
 from xla_py.debugging.judging import Judge
-from xla_py.debugging.trials import Trial, fault_in
+from xla_py.debugging.trials import BackendTrial, Trial, XlaTrial, fault_in
 from xla_py.debugging.watching import Function, Watcher
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
@@ -20,7 +19,7 @@ from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Blocks
-from xla_py.passes import Pass, run_pipeline
+from xla_py.passes import run_pipeline
 from xla_py.passes.registry import name_of
 
 _XLA_PASSES = ("algsimp", "constant_folding", "fusion", "cse", "simplify-while-loops")
@@ -36,12 +35,13 @@ class Stage:
 def blame(trial: Trial, case: Case) -> Stage | None:
     """`case` must be one that `trial` gets wrong. None if there is no telling."""
     judge = trial.judge(case)
-    if trial.backend == "xla":
+    if isinstance(trial, XlaTrial):
         return _blame_xla(trial, case, judge)
+    assert isinstance(trial, BackendTrial)
 
     @functools.cache
     def is_wrong_after(count: int) -> bool | None:
-        result = isolated(lambda: _interpret_after(trial.pipeline[:count], case), trial.timeout)
+        result = isolated(lambda: _interpret_after(trial, count, case), trial.timeout)
         return None if result is None else bool(fault_in(result, judge))
 
     last = len(trial.pipeline)
@@ -56,29 +56,35 @@ def blame(trial: Trial, case: Case) -> Stage | None:
         return Stage(name, "the module is right until then, and then beyond the interpreter")
 
     def run_kernels_apart() -> Any:
-        return _KernelsApart(trial.backend).run(_after(trial.pipeline, case))
+        return _KernelsApart(trial.name).run(_after(trial, last, case))
 
+    if not isolated(lambda: _has_kernels(_after(trial, last, case).module), trial.timeout):
+        return Stage("code generation", "every pass is right")
     if fault_in(isolated(run_kernels_apart, trial.timeout), judge):
         return Stage("code generation", "every pass is right, but a kernel on its own is wrong")
     return Stage("buffer assignment", "every pass is right, and so is each kernel on its own")
 
 
-def _after(pipeline: Sequence[Pass], case: Case) -> Case:
+def _after(trial: BackendTrial, count: int, case: Case) -> Case:
     module = case.module.clone()
     module.entry_computation_layout = module.signature
-    run_pipeline(module, pipeline, verify_all=True)
+    run_pipeline(module, trial.pipeline[:count], verify_all=True, machine=trial.backend.machine())
     return replace(case, module=module)
 
 
-def _interpret_after(pipeline: Sequence[Pass], case: Case) -> Any:
+def _interpret_after(trial: BackendTrial, count: int, case: Case) -> Any:
     """None if the passes succeed, but leave something that only their backend can run."""
-    after = _after(pipeline, case)
+    after = _after(trial, count, case)
     if case.devices > 1:  # Once lowered, collectives are calls of a native communicator.
         return Watcher().run(after) if Grid.of(after.module).size > 1 else None
     executable = attempt(lambda: client.compile(after.module, "interpreter"))
     if isinstance(executable, Failure):
         return None if executable.kind == "refusal" else executable
     return executable(*after.arguments)
+
+
+def _has_kernels(module: Module) -> bool:
+    return any(isinstance(node, Blocks) for each in module.computations for node in each)
 
 
 class _KernelsApart(Watcher):
@@ -98,7 +104,7 @@ def _compile_alone(backend: str, kernel: Instruction) -> client.Executable:
     return client.compile(module, backend, pipeline=[])
 
 
-def _blame_xla(trial: Trial, case: Case, judge: Judge) -> Stage | None:
+def _blame_xla(trial: XlaTrial, case: Case, judge: Judge) -> Stage | None:
     for name in _XLA_PASSES:
         if not fault_in(trial.oracle.run(case, trial.timeout, [name]), judge):
             return Stage(name, f"XLA is right with --xla_disable_hlo_passes={name}")

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from xla_py.backends.compiling import parameter_numbers
 from xla_py.backends.interpreter.values import as_argument
-from xla_py.client.compilation import parameter_numbers
-from xla_py.client.replicated import per_device_if_needed
+from xla_py.backends.per_device import per_device_if_needed
 from xla_py.errors import ArgumentError
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction

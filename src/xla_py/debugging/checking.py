@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from xla_py import jax
-from xla_py.client.callbacks import zeros_note
-from xla_py.client.compilation import BACKENDS, private_module
+from xla_py.backends import Backend, registry
+from xla_py.backends.callbacks import zeros_note
 from xla_py.debugging import cuts
 from xla_py.debugging.blame import Stage, blame
 from xla_py.debugging.cases import Case, prepared
@@ -23,13 +23,15 @@ from xla_py.debugging.isolation import Failure, isolated
 from xla_py.debugging.judging import Difference, Judge, Tolerance
 from xla_py.debugging.places import Place, Places
 from xla_py.debugging.shrinking import Shrinker
-from xla_py.debugging.trials import Fault, Trial, fault_in, kind_of, pipeline_of
+from xla_py.debugging.trials import BackendTrial, Fault, Trial, XlaTrial, fault_in, kind_of
 from xla_py.errors import ArgumentError, ExecutionError, UnsupportedError
 from xla_py.hlo.module import Module
-from xla_py.passes import Pass, lookup
-from xla_py.passes.devices import lower_collectives
+from xla_py.hlo.sources import private_module
+from xla_py.passes import Pass
+from xla_py.passes.runner import resolved
 
-CHOICES = (*BACKENDS, "xla")
+_XLA = "xla"
+"""XLA:CPU can be checked like a backend, but it is none: it runs in a process of its own."""
 
 
 @dataclass
@@ -91,7 +93,7 @@ def check(
 ) -> Report:
     """Runs a module on each backend, and compares the results with the interpreter's.
 
-    Without `backends`, they are `cpu`, `cuda` if there is a GPU, and `xla` if JAX is installed.
+    Without `backends`, they are those that have a device here, and `xla` if JAX is installed.
     `passes` run before each of our backends' own, and `pipeline` takes the place of those. `donate`
     is by default what the module aliases. Each run may take `timeout` seconds, and the search for
     each fault's instruction `shrink_seconds`.
@@ -108,17 +110,14 @@ def check(
         notes.append(f"it ran on {case.devices} devices; an element's first index is its device")
     verdicts, places = [], Places(original)
     for backend in _available() if backends is None else _chosen(backends):
-        if case.devices > 1 and backend not in ("cpu", "interpreter"):
+        trial = _trial(backend, case, passes, pipeline, tolerance, timeout)
+        if trial is None:
             reason = f"check runs {backend} on one device only"
             if backends is not None:
                 raise UnsupportedError(reason, help="use cpu or interpreter")
             verdicts.append(Verdict(backend, "skipped", reason))
             continue
-        lowering = [lower_collectives] * (case.devices > 1 and backend == "cpu")
-        stages = [*passes, *lowering, *(pipeline_of(backend) if pipeline is None else pipeline)]
-        resolved = [lookup(stage) if isinstance(stage, str) else stage for stage in stages]
-        trial = Trial(backend, resolved if backend != "xla" else [], tolerance, timeout)
-        with contextlib.closing(trial.oracle):
+        with contextlib.closing(trial):
             start = time.monotonic()
             progress("running the interpreter")
             judge = _judge(trial, case)
@@ -132,29 +131,50 @@ def check(
                 # What is smaller takes no longer, unless a cut has made a loop endless.
                 trial.timeout = min(timeout, 5 + 3 * (time.monotonic() - start))
                 _investigate(verdict, trial, case, places, shrink_seconds, progress)
-    if {"cpu", "xla"} <= {verdict.backend for verdict in verdicts if verdict.differences}:
+    differing = {verdict.backend for verdict in verdicts if verdict.differences}
+    if _XLA in differing and len(differing) > 1:
         notes.append("XLA differs too: the result may be unspecified, or the interpreter wrong")
     return Report(verdicts, list(dict.fromkeys(notes)))
 
 
+def _trial(
+    name: str,
+    case: Case,
+    passes: Sequence[Pass | str],
+    pipeline: Sequence[Pass | str] | None,
+    tolerance: Tolerance,
+    timeout: float,
+) -> Trial | None:
+    """None if it cannot run on as many devices as the case needs."""
+    if name not in registry.names():
+        return XlaTrial(name, tolerance, timeout) if case.devices == 1 else None
+    backend = registry.lookup(name)
+    lowering = backend.collective_passes if case.devices > 1 else ()
+    if lowering is None:
+        return None
+    stages = [*passes, *lowering, *(backend.pipeline if pipeline is None else pipeline)]
+    return BackendTrial(name, tolerance, timeout, backend, resolved(stages))
+
+
 def _available() -> list[str]:
-    def count_gpus() -> int:  # In a child, since a process that has used CUDA cannot be forked.
-        from xla_py.runtime import cuda
+    def can_run(backend: Backend) -> bool:
+        # In a child, since a process that has used CUDA cannot be forked.
+        count = isolated(lambda: backend.platform.device_count(1), 60)
+        return not isinstance(count, Failure)
 
-        return cuda.device_count()
-
-    gpus = isolated(count_gpus, 60)
-    has_gpu = not isinstance(gpus, Failure) and gpus > 0
-    return ["cpu", *["cuda"] * has_gpu, *["xla"] * bool(importlib.util.find_spec("jax"))]
+    backends = map(registry.lookup, registry.names())
+    names = [each.name for each in backends if not each.is_for_testing and can_run(each)]
+    return list(dict.fromkeys([*names, *[_XLA] * bool(importlib.util.find_spec("jax"))]))
 
 
 def _chosen(backends: Iterable[str]) -> list[str]:
     chosen = list(dict.fromkeys([backends] if isinstance(backends, str) else backends))
+    choices = [*registry.names(), _XLA]
     for backend in chosen or [""]:
-        if backend not in CHOICES:
+        if backend not in choices:
             message = f"there is no backend {backend!r}"
-            raise ArgumentError(message, help=f"use some of: {', '.join(CHOICES)}")
-    if "xla" in chosen:
+            raise ArgumentError(message, help=f"use some of: {', '.join(choices)}")
+    if _XLA in chosen:
         jax.require("comparing with XLA")
     return chosen
 
@@ -177,7 +197,7 @@ def _remarks(judge: Judge) -> list[str]:
 def _verdict(backend: str, result: Any, judge: Judge, is_optional: bool) -> Verdict:
     fault = fault_in(result, judge)
     if isinstance(fault, Failure):
-        is_skipped = is_optional and backend == "xla" and fault.kind == "refusal"
+        is_skipped = is_optional and backend == _XLA and fault.kind == "refusal"
         return Verdict(backend, "skipped" if is_skipped else fault.kind, fault.message)
     if fault:
         return Verdict(backend, "difference", differences=fault)
@@ -200,7 +220,7 @@ def _investigate(
 
         def fails(smaller: Case, is_hasty: bool = is_hasty) -> bool:
             size = len(smaller.module.entry)
-            progress(f"shrinking for {trial.backend}: try {next(attempts)}, {size} instructions")
+            progress(f"shrinking for {trial.name}: try {next(attempts)}, {size} instructions")
             return kind_of(trial.fault(smaller, is_hasty)) == verdict.status
 
         shrinker = Shrinker(case, fails, deadline - time.monotonic())
@@ -214,7 +234,7 @@ def _investigate(
             array = "" if isinstance(fault, Failure) else fault[0].array
             verdict.instruction = places.of(cuts.maker_of(case, array), shrinker.frames)
             break
-    progress(f"bisecting the passes of {trial.backend}")
+    progress(f"bisecting the passes of {trial.name}")
     verdict.reproducer = case
     with contextlib.suppress(TimeoutError):
         verdict.stage = blame(trial, case)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xla_py.client.callbacks import missing_callbacks
+from xla_py.backends.callbacks import missing_callbacks
 from xla_py.hlo import ops
 from xla_py.hlo.builder import full
 from xla_py.hlo.instruction import Instruction

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xla_py.backends.callbacks import stand_in_for_callbacks
 from xla_py.backends.interpreter.replicas import Replica
-from xla_py.client.callbacks import stand_in_for_callbacks
-from xla_py.client.compilation import private_module
 from xla_py.debugging.cases import leaves, prepared
 from xla_py.debugging.places import Place, Places
 from xla_py.debugging.rounding import is_inexact
@@ -26,6 +25,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.metadata import printable
 from xla_py.hlo.module import Module
 from xla_py.hlo.reference.conversion import precise
+from xla_py.hlo.sources import private_module
 from xla_py.hlo.types import Array
 
 _MOVES = (

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xla_py.client.export import Exported, export_module
+from xla_py.backends.cpu.export import Exported, export_module
 from xla_py.errors import ArgumentError, UnsupportedError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.module import Module

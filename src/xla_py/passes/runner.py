@@ -49,7 +49,7 @@ def run_pipeline(
     What a user's pass leaves is always verified. Our own passes are trusted, to save compile
     time, unless `verify_all` or `XLA_PY_VERIFY_PASSES=1` says otherwise.
     """
-    pipeline = [_resolve(entry) for entry in passes]
+    pipeline = resolved(passes)
     verify_all = verify_all or os.environ.get("XLA_PY_VERIFY_PASSES") == "1"
     dump = dump or Dump(module.name)
     dump.write("00.input", "hlo", module.__str__)
@@ -74,6 +74,11 @@ def format_reports(reports: Iterable[PassReport]) -> str:
         f"{seconds * 1e3:9.3f} ms  {name}{'' if changed else ' (no change)'}"
         for name, changed, seconds in reports
     )
+
+
+def resolved(passes: Iterable[Pass | str]) -> list[Pass]:
+    """With each name looked up."""
+    return list(map(_resolve, passes))
 
 
 def _resolve(entry: Pass | str) -> Pass:
@@ -128,6 +133,6 @@ def users_line(error: BaseException) -> str:
     return ""
 
 
-def is_built_in(function: Pass) -> bool:
+def is_built_in(function: object) -> bool:
     parts: Iterable[object] = function if isinstance(function, RuleSet) else [function]
     return all(str(getattr(part, "__module__", "")).startswith("xla_py.") for part in parts)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import llvmlite
@@ -27,6 +27,12 @@ _PACKAGES = (
     "xla_py.kernel",
     "xla_py.backends.cpu",
 )
+_HOSTING = {
+    f"xla_py.backends.cpu.{name}"
+    for name in ("backend", "cache", "executable", "export", "profiling", "replicas")
+}
+"""These use compiled code and do not shape it, so they are neither imported nor digested."""
+
 _LIBRARIES = {"xla_py", "numpy", "ml_dtypes", "llvmlite", *sys.stdlib_module_names}
 
 _REGISTRIES = ("OPS", "_PASSES", "_OWNERS")
@@ -88,12 +94,18 @@ def _definitions() -> Iterator[object]:
 @functools.cache
 def _namespaces() -> list[tuple[dict[str, Any], list[str]]]:
     found = []
-    for package in map(importlib.import_module, _PACKAGES):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            space = vars(importlib.import_module(module.name))
-            names = (name for name, value in space.items() if name.isupper() or callable(value))
-            found.append((space, sorted(set(names).difference(_REGISTRIES))))
+    for space in map(vars, chain.from_iterable(map(_modules_in, _PACKAGES))):
+        names = (name for name, value in space.items() if name.isupper() or callable(value))
+        found.append((space, sorted(set(names).difference(_REGISTRIES))))
     return found
+
+
+def _modules_in(package: str) -> Iterator[ModuleType]:
+    for child in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        if child.name not in _HOSTING:
+            yield importlib.import_module(child.name)
+            if child.ispkg:
+                yield from _modules_in(child.name)
 
 
 def _contents(table: Any) -> Iterable[object]:

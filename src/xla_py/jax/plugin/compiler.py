@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xla_py.client import compilation
+from xla_py.backends import lookup
+from xla_py.backends.compiling import compile_in_place
 from xla_py.errors import XlaError
 from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape
@@ -81,13 +82,13 @@ def compile_program(program: bytes, options: bytes) -> Compiled:
             text = None
         shardings: Sequence[bytes | None] = [None] * len(memory_kinds)
         if placement.replicas * placement.partitions == 1:
-            executable = compilation.compile_in_place(module, "cpu", donated, text=text)
+            executable = compile_in_place(module, lookup("cpu"), donated, text=text)
         else:
-            from xla_py.client.replicated import per_device
+            from xla_py.backends.per_device import per_device
 
             is_whole = placement.partitions > 1
             each = per_device(module, placement.replicas, placement.partitions, is_whole)
-            executable = each.native(donated)
+            executable = each.compile(lookup("cpu"), donated)
             if is_whole:
                 stated = (*each.parameter_shardings, *each.result_shardings)
                 shardings = [private.sharding_proto(str(sharding)) for sharding in stated]

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xla_py.client.native import NativeExecutable
-from xla_py.client.replicated import PerDevice, per_device
+from xla_py.backends.cpu.backend import BACKEND
+from xla_py.backends.cpu.executable import NativeExecutable
+from xla_py.backends.per_device import PerDevice, per_device
 from xla_py.errors import ArgumentError, ExecutionError, UnsupportedError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.device_groups import Groups
@@ -150,7 +151,8 @@ def compile_mpi(
                 f"the module is for {program.grid.size} devices, but MPI has {world.comm.size}",
                 help=f"start it with mpiexec -n {program.grid.size}, or pass replicas=",
             )
-        groups, code = program.groups(), program.native(donate)
+        groups, code = program.groups(), program.compile(BACKEND, donate)
+        assert isinstance(code, NativeExecutable)
     except Exception as error:
         _compare(world, "", str(error))
         raise

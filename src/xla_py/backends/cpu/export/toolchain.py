@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from concurrent import futures  # Its pool cannot even be imported once Python is exiting.
 from pathlib import Path
 
+from xla_py.backends.cpu.cache import cache_folder
 from xla_py.backends.cpu.elf import without_unique_symbols
+from xla_py.backends.cpu.export import recipe
+from xla_py.backends.cpu.export.description import USER_TARGETS_SYMBOL
 from xla_py.backends.cpu.target import host_architecture
-from xla_py.client.cache import cache_folder
-from xla_py.client.export import recipe
-from xla_py.client.export.description import USER_TARGETS_SYMBOL
 from xla_py.errors import UnsupportedError
 from xla_py.runtime import get_num_threads
 from xla_py.runtime.custom_calls import get_include

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from xla_py.backends.binding import describe_custom_call
 from xla_py.backends.cpu.artifact import ENTRY_SYMBOL, Artifact
+from xla_py.backends.cpu.export.interface import Interface, Leaf
 from xla_py.backends.cpu.features import FEATURES
 from xla_py.backends.cpu.library.lapack import VERSION_ROUTINE, routine_of
 from xla_py.backends.cpu.target import Target
-from xla_py.client.export.interface import Interface, Leaf
 from xla_py.errors import ParseError
 from xla_py.hlo import ops
 from xla_py.runtime import custom_calls, ffi_attributes

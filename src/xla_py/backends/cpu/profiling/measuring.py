@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from xla_py.backends import lookup
+from xla_py.backends.callbacks import stand_in_for_callbacks
+from xla_py.backends.compiling import compile_in_place
 from xla_py.backends.cpu import current_cpu
-from xla_py.client.callbacks import stand_in_for_callbacks
-from xla_py.client.compilation import compile, private_module
-from xla_py.client.probed import Probed
+from xla_py.backends.cpu.profiling.probed import Probed
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
@@ -23,6 +24,8 @@ from xla_py.hlo.iteration import UPDATES, loops_of
 from xla_py.hlo.metadata import Origins
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Blocks, Contract
+from xla_py.hlo.parser import parse_hlo
+from xla_py.hlo.sources import private_module
 from xla_py.hlo.types import ElementType
 from xla_py.passes import Pass
 from xla_py.passes.fusion.accesses import Accesses
@@ -215,7 +218,8 @@ def _flops(fusion: ops.Fusion) -> int:
 
 
 def _best_seconds(text: str, *shapes: tuple[int, ...]) -> float:
-    executable, arrays = compile(text), [np.ones(shape, np.float32) for shape in shapes]
+    executable = compile_in_place(parse_hlo(text), lookup("cpu"), text=text)
+    arrays = [np.ones(shape, np.float32) for shape in shapes]
     rounds = (_repeat(lambda: executable(*arrays), 0.005) for _ in range(6))
     return min(seconds / runs for runs, seconds in rounds)
 

@@ -1,32 +1,27 @@
-"""A module compiled for a GPU, and run on the CPU by `cuda-sim`."""
+"""`cuda-sim` as a `Backend`: it compiles for a GPU, and runs the result on the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from xla_py.backends import cuda
 from xla_py.backends.binding import bind_custom_call, spec_of
 from xla_py.backends.cuda import library
+from xla_py.backends.cuda.backend import CudaBackend
+from xla_py.backends.cuda.compiler import Lowered
 from xla_py.backends.cuda.simulator import PlanRunner, SimulatedKernels
-from xla_py.client.executable import Executable
+from xla_py.backends.devices import HOST
+from xla_py.backends.executable import Executable
+from xla_py.backends.interface import Options
 from xla_py.errors import ExecutionError
 from xla_py.hlo.module import Module
 from xla_py.runtime._native import Cancellation, Program
 
 
 class SimulatedExecutable(Executable):
-    backend = "cuda-sim"
-
-    def __init__(
-        self,
-        module: Module,
-        donate: Sequence[int] = (),
-        pipeline: Sequence[Any] | None = None,
-        machine: cuda.Gpu | None = None,
-    ) -> None:
+    def __init__(self, module: Module, lower: Callable[[Module], Lowered]) -> None:
         super().__init__(module)
-        lowered = cuda.Lowered(module, donate, pipeline, machine=machine)
+        lowered = lower(module)
         self._runner = PlanRunner(lowered.steps, SimulatedKernels(lowered.llvm()))
         for node in self._runner.call_sites:
             library.prepare(node.custom_call_target)
@@ -53,3 +48,15 @@ class SimulatedExecutable(Executable):
 
     def _temp_bytes(self) -> int:
         return self._arena_bytes
+
+
+class SimulatorBackend(CudaBackend):
+    name = "cuda-sim"
+    platform = HOST
+    is_for_testing = True
+
+    def compile(self, module: Module, options: Options) -> SimulatedExecutable:
+        return SimulatedExecutable(module, lambda m: self.lower(m, options))
+
+
+BACKEND = SimulatorBackend()

@@ -12,10 +12,11 @@ import numpy as np
 
 from xla_py.backends import cpu
 from xla_py.backends.cpu.artifact import Artifact
+from xla_py.backends.cpu.executable import NativeExecutable
 from xla_py.backends.cpu.probes import Probes
-from xla_py.client.dynamic import DynamicExecutable, has_dynamic_boundary
-from xla_py.client.native import NativeExecutable
-from xla_py.client.replicated import has_loops, per_device_if_needed, run_together
+from xla_py.backends.cpu.replicas.threads import run_together
+from xla_py.backends.dynamic import DynamicExecutable, has_dynamic_boundary
+from xla_py.backends.per_device import per_device_if_needed
 from xla_py.hlo.module import Module
 from xla_py.passes import Pass
 from xla_py.passes.devices import lower_collectives
@@ -43,12 +44,13 @@ class Probed:
             return
         program.require_static()
         self._pipeline = [lower_collectives, *cpu.PIPELINE] if pipeline is None else pipeline
-        loops, each_own = has_loops(self.module), program.distributed(arguments)
+        each_own = program.distributed(arguments)
         artifact = self._compile(self.module)
         self._executables = [
             NativeExecutable(self.module, partial(self._logging_to, artifact, rows))
             for rows in np.split(self.probes.log, self.devices)
         ]
+        loops = self._executables[0].has_loops
         self.run = partial(run_together, self._run_device, program.grid, each_own, loops)
 
     def clear(self) -> None:

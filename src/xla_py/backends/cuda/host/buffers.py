@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from xla_py.client.devices import Device, DeviceBuffer, laid_out
+from xla_py.backends.devices import Device, DeviceBuffer, laid_out
 from xla_py.errors import ArgumentError
 from xla_py.hlo.literal import LayoutSpec, Literal
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
 from xla_py.runtime import _cuda, cuda
+
+PLATFORM = "cuda"
 
 _DLPACK_CUDA = 2
 _DLPACK_BFLOAT = 4

@@ -9,19 +9,19 @@ from pathlib import Path
 
 from xla_py.backends import cpu as cpu_backend
 from xla_py.backends.cpu.emission import to_object
+from xla_py.backends.cpu.export import packages
+from xla_py.backends.cpu.export.description import Imports, describe
+from xla_py.backends.cpu.export.header import header
+from xla_py.backends.cpu.export.interface import Interface, escaped, library_name
+from xla_py.backends.cpu.export.publishing import publish
+from xla_py.backends.cpu.export.toolchain import SYSTEM_LIBRARIES, Toolchain
 from xla_py.backends.cpu.target import host_architecture
-from xla_py.client.compilation import private_module
-from xla_py.client.dynamic import has_dynamic_boundary
-from xla_py.client.export import packages
-from xla_py.client.export.description import Imports, describe
-from xla_py.client.export.header import header
-from xla_py.client.export.interface import Interface, escaped, library_name
-from xla_py.client.export.publishing import publish
-from xla_py.client.export.toolchain import SYSTEM_LIBRARIES, Toolchain
+from xla_py.backends.dynamic import has_dynamic_boundary
 from xla_py.errors import ArgumentError, UnsupportedError
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
+from xla_py.hlo.sources import private_module
 from xla_py.passes.expand.dynamic import remove_dynamic_dimensions
 from xla_py.runtime.custom_calls import get_include
 from xla_py.runtime.environment import compiling

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xla_py.backends.binding import spec_of
+from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
 from xla_py.runtime._native import Cancellation
 from xla_py.runtime.specs import Spec
@@ -28,7 +29,8 @@ class Executable:
     Any number of threads may call it at once.
     """
 
-    backend: str
+    backend: str = ""
+    """The name of the one that compiled it."""
 
     def __init__(self, module: Module) -> None:
         self.name = module.name
@@ -44,6 +46,10 @@ class Executable:
     def run(
         self, args: Sequence[Any], device_ordinal: int = 0, cancellation: Cancellation | None = None
     ) -> Any:
+        raise NotImplementedError
+
+    def run_together(self, grid: Grid, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        """Runs on all the devices at once, each with its own arguments, and gives their results."""
         raise NotImplementedError
 
     @property

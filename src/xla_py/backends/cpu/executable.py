@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from xla_py.backends.binding import bind_custom_call, spec_of
 from xla_py.backends.cpu import jit, library
 from xla_py.backends.cpu.artifact import Artifact
-from xla_py.client.executable import Executable
+from xla_py.backends.executable import Executable
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
 from xla_py.runtime import get_num_threads
 from xla_py.runtime._native import Program
@@ -36,13 +38,11 @@ _LINEAR_OPS = (
 class NativeExecutable(Program, Executable):
     """`Program` comes first, so that a call goes straight to C."""
 
-    backend = "cpu"
-
     def __init__(self, module: Module, compiler: Callable[[Module], Artifact]) -> None:
         Executable.__init__(self, module)
         computations = module.computations
         brief = _work(computations) <= _BRIEF_WORK
-        loops = any(isinstance(node, ops.While) for each in computations for node in each)
+        self.has_loops = any(isinstance(node, ops.While) for each in computations for node in each)
         artifact = compiler(module)
         for node in artifact.call_sites:
             library.prepare(node.custom_call_target)
@@ -59,9 +59,14 @@ class NativeExecutable(Program, Executable):
             arena_bytes=artifact.arena_bytes,
             worker_bytes=artifact.worker_bytes,
             donations=artifact.donations,
-            loops=loops,
+            loops=self.has_loops,
             brief=brief and not call_sites,
         )
+
+    def run_together(self, grid: Grid, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        from xla_py.backends.cpu.replicas.threads import run_together
+
+        return run_together(self.run_at, grid, arguments, self.has_loops)
 
     def _temp_bytes(self) -> int:
         return self._arena_bytes + get_num_threads() * self._worker_bytes

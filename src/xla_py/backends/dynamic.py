@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_py.client.executable import Executable
+from xla_py.backends.executable import Executable
 from xla_py.errors import ArgumentError
 from xla_py.hlo.module import Module
 from xla_py.hlo.shape import Shape

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from xla_py.errors import ArgumentError, UnsupportedError
+from xla_py.backends.executable import Executable
+from xla_py.errors import ArgumentError
 from xla_py.hlo.literal import LayoutSpec, Literal
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
+from xla_py.runtime._native import Cancellation
+from xla_py.runtime.threads import count_from_environment
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class DeviceBuffer:
 
     def to_literal(self, layout: LayoutSpec = None) -> Literal:
         """A copy on the host, in `layout`, or else as it is laid out on the device."""
-        return _copy(self._literal, layout)
+        return copied(self._literal, layout)
 
     def __getitem__(self, index: int) -> DeviceBuffer:
         """An element of a tuple, which stays on the device."""
@@ -71,31 +75,56 @@ class DeviceBuffer:
         return f"DeviceBuffer({self.shape} on {self.device})"
 
 
-def device_put(value: Any, device: Device | str = "cpu", layout: LayoutSpec = None) -> DeviceBuffer:
-    """Copies an array, a tuple of them, a literal or a buffer to a device: "cpu", or "cuda:1"."""
-    if isinstance(device, str):
-        device = _parse_device(device)
-    if device.platform == "cuda":
-        from xla_py.client import cuda_buffers
+class Platform(ABC):
+    """A kind of device. Backends that keep their data in the same memory share one."""
 
-        return cuda_buffers.put(value, device, layout)
-    if device.platform != "cpu":
-        raise UnsupportedError(
-            f"there is no platform {device.platform!r}", help="use 'cpu' or 'cuda'"
-        )
-    if isinstance(value, DeviceBuffer):
-        return DeviceBuffer(value.to_literal(layout), device)
-    return DeviceBuffer(_copy(value, layout), device)
+    name: str
+
+    @abstractmethod
+    def device_count(self, wanted: int | None = None) -> int:
+        """How many devices a client gets that asks for `wanted`. Raises if there are too few."""
+
+    @abstractmethod
+    def put(self, value: Any, device: Device, layout: LayoutSpec = None) -> DeviceBuffer:
+        """Copies an array, a tuple of them, a literal or any platform's buffer to a device."""
+
+    def adopt(self, result: Any, shape: Shape, device: Device) -> DeviceBuffer:
+        """A buffer of what an executable has returned, which nobody else holds."""
+        return self.put(Literal(result, shape), device)
+
+    def execute(
+        self,
+        executable: Executable,
+        arguments: Sequence[Any],
+        device: Device,
+        cancellation: Cancellation | None,
+        queue: int,
+    ) -> DeviceBuffer:
+        """Runs it, and leaves the result on the device. Calls on different queues may overlap."""
+        result = executable.run(arguments, device.id, cancellation)
+        return self.adopt(result, executable.signature.result, device)
 
 
-def _parse_device(text: str) -> Device:
-    platform, _, number = text.partition(":")
-    if number and not number.isdecimal():
-        raise ArgumentError(f"{text!r} is not a device", help="write 'cpu' or 'cpu:1'")
-    return Device(platform, int(number or 0))
+class _Host(Platform):
+    name = "cpu"
+
+    def device_count(self, wanted: int | None = None) -> int:
+        return count_from_environment("XLA_PY_CPU_DEVICES", 1) if wanted is None else wanted
+
+    def put(self, value: Any, device: Device, layout: LayoutSpec = None) -> DeviceBuffer:
+        if isinstance(value, DeviceBuffer):
+            return DeviceBuffer(value.to_literal(layout), device)
+        return DeviceBuffer(copied(value, layout), device)
+
+    def adopt(self, result: Any, shape: Shape, device: Device) -> DeviceBuffer:
+        return DeviceBuffer(Literal(result, shape), device)
 
 
-def _copy(value: Any, layout: LayoutSpec) -> Literal:
+HOST = _Host()
+"""The memory of this process."""
+
+
+def copied(value: Any, layout: LayoutSpec) -> Literal:
     """`Literal` shares memory where it can; this never does."""
     literal = Literal(value, layout)
     return Literal(_unshared(literal.value, value), literal.shape)

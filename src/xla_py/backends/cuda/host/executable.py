@@ -9,10 +9,10 @@ from typing import Any
 
 from xla_py.backends.cuda import artifact as plan
 from xla_py.backends.cuda.artifact import Artifact
-from xla_py.client import cuda_calls
-from xla_py.client.cuda_buffers import CudaBuffer
-from xla_py.client.devices import Device, devices_of
-from xla_py.client.executable import Executable
+from xla_py.backends.cuda.host import calls
+from xla_py.backends.cuda.host.buffers import PLATFORM, CudaBuffer
+from xla_py.backends.devices import Device, devices_of
+from xla_py.backends.executable import Executable
 from xla_py.errors import ArgumentError, ExecutionError
 from xla_py.hlo import ops
 from xla_py.hlo.module import Module
@@ -30,8 +30,6 @@ class CudaExecutable(Executable):
     """Given only host arrays, a call gives NumPy arrays. Given any buffer on a GPU, it runs there,
     and at once gives buffers, which the GPU fills in its own time."""
 
-    backend = "cuda"
-
     def __init__(self, module: Module, compiler: Callable[[Module, str], Artifact]) -> None:
         """`compiler` is given the architecture of the first GPU."""
         super().__init__(module)
@@ -45,9 +43,9 @@ class CudaExecutable(Executable):
         self, args: Sequence[Any], device_ordinal: int = 0, cancellation: Cancellation | None = None
     ) -> Any:
         for device in devices_of(args):
-            if device.platform == "cuda":
+            if device.platform == PLATFORM:
                 return _unpacked(self.enqueue(args, device))
-        return self.enqueue(args, Device("cuda", device_ordinal)).value
+        return self.enqueue(args, Device(PLATFORM, device_ordinal)).value
 
     def enqueue(self, args: Sequence[Any], device: Device, stream_number: int = 0) -> CudaBuffer:
         """Starts the program on one of a device's streams."""
@@ -151,7 +149,7 @@ class _LoadedProgram:
                 copy = _cuda.copy(source.nbytes)
                 return _cuda.operation_step(copy, self._slots(source, target), _NO_LABEL)
             case plan.Call(node, buffers):
-                operation, kept = cuda_calls.bind(node, self._stream)
+                operation, kept = calls.bind(node, self._stream)
                 self._calls.append((node, kept))
                 shapes = [s for value in (*node.operands, node) for _, s in value.shape.leaves()]
                 pairs = zip(self._slots(*buffers), shapes, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xla_py.client.export.interface import Interface, Leaf
+from xla_py.backends.cpu.export.interface import Interface, Leaf
 from xla_py.hlo.types import ElementType, Kind
 
 _HEADER = """\

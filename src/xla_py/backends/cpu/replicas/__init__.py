@@ -1,0 +1,1 @@
+"""Several devices on CPUs: the threads of this process, or the ranks of an MPI job."""
