@@ -7,8 +7,7 @@ import pytest
 
 import xla_py
 from xla_py.backends import cpu
-from xla_py.backends.cpu import products, reductions
-from xla_py.client import cache
+from xla_py.backends.cpu import cache, products, reductions
 from xla_py.hlo import ops
 from xla_py.passes import simplify
 from xla_py.passes.expand import composites, dynamic_ops

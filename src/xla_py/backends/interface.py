@@ -77,7 +77,9 @@ class Backend(ABC):
     def check_machine(self, machine: Machine) -> None:
         """Raises unless it can compile for a user's `machine`, and run the result."""
         if not isinstance(machine, kind := type(self.machine())):
-            raise ArgumentError(f"the {self.name} backend needs a {kind.__name__} as its machine")
+            raise ArgumentError(
+                f"the {self.name} backend needs a machine of the class {kind.__name__}"
+            )
 
     def measure(self, module: Module, arguments: Sequence[Any], pipeline: Sequence[Pass]) -> Timed:
         """Runs the module with a timer on each kernel, and leaves it unchanged."""
