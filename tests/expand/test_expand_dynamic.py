@@ -333,3 +333,11 @@ def test_a_size_passes_through_a_math_call():
         return lgamma * hlo.full("f32[4]", 2)
 
     check(Module("m", hlo.trace(scaled, "f32[<=4]")), np.float32([1, 2]), atol=1e-6)
+
+
+def test_a_map_has_the_size_of_an_operand_that_it_ignores():
+    def of_iota(x, count):
+        x = arrays.set_dimension_size(x, count, 0)
+        return hlo.map_elements(lambda _, b: b, x, hlo.iota("f32[4]")).sum()
+
+    check(of_iota, integers(4), np.int32(3))

@@ -141,7 +141,8 @@ def _finish(scope):
     entry.root = nodes[0] if len(nodes) == 1 and scope.chance(0.8) else ops.Tuple(*nodes)
     arguments = [_argument(scope, *pair) for pair in scope.inputs]
     if scope.is_dynamic:
-        fuzz_dynamic.spread_sizes(entry)
+        fuzz_dynamic.spread_sizes(entry, scope.rng)
+        fuzz_dynamic.drop_some_marks(entry, scope.rng)
     for number, node in enumerate(entry):
         node.name = f"{'inexact' if node.name == 'inexact' else 'v'}{number}"
     loose = frozenset(value.node.name for value in outputs if value.loose_zero)

@@ -8,6 +8,7 @@ import numpy as np
 from fuzz_scope import T, Value, moved
 
 from xla_py.hlo import ops
+from xla_py.hlo.module import Module
 from xla_py.hlo.ops.movement import equal_runs
 from xla_py.hlo.ops.targets import math_op
 from xla_py.hlo.run_time_sizes import sized_dims, ties
@@ -119,38 +120,50 @@ def _agreeing(node, xs):
     return sized
 
 
-def spread_sizes(computation):
+def spread_sizes(computation, rng):
     """The parameters have their marks already."""
     for node in computation:
         if isinstance(node, ops.Parameter) or not node.operands:
             continue
         xs = list(node.operands)
-        node.shape = _result(node, xs)
+        node.shape = _result(node, xs, rng)
         computation.set_operands(node, xs)
 
 
-def _enter(callee, shape):
+def drop_some_marks(entry, rng):
+    """XLA's text may leave `<=` out, and the size still follows the data."""
+    for computation in Module("", entry).computations:
+        for node in computation:
+            if isinstance(node, ops.Elementwise) and node.users and rng.random() < 0.1:
+                node.shape = _marked(node.shape, ())
+
+
+def _enter(callee, shape, rng):
     (parameter,) = callee.parameters
     parameter.shape = _like(parameter.shape, shape)
-    spread_sizes(callee)
+    spread_sizes(callee, rng)
     return callee.root.shape
 
 
-def _result(node, xs):
+def _result(node, xs, rng):
     """The shape of `node`, once `xs` are changed to operands that it can take."""
     match node:
         case ops.Tuple() | ops.GetTupleElement() | ops.Identity():
             return _like(node.shape, node.infer_shape())
         case ops.Call() | ops.Fusion():
-            return _like(node.shape, _enter(next(node.callees), xs[0].shape))
+            return _like(node.shape, _enter(next(node.callees), xs[0].shape, rng))
         case ops.Conditional():
             pairs = zip(node.branch_computations, xs[1:], strict=True)
-            return _like(node.shape, *[_enter(branch, x.shape) for branch, x in pairs])
+            return _like(node.shape, *[_enter(branch, x.shape, rng) for branch, x in pairs])
         case ops.While():
-            _enter(node.condition, xs[0].shape)
-            _enter(node.body, xs[0].shape)
-            node.body.root = _within(node.body.root, xs[0].shape)
-            return _like(node.shape, xs[0].shape)
+            counter, limit, carry, *others = xs[0].shape.elements
+            if carry.rank and rng.random() < 0.5:  # It may get its size only inside the loop.
+                carry = _marked(carry, {*carry.dynamic, rng.randrange(carry.rank)})
+            state = Shape.tuple_of([counter, limit, carry, *others])
+            _enter(node.condition, state, rng)
+            _enter(node.body, state, rng)
+            node.body.root = _within(node.body.root, state)
+            return _like(node.shape, state)
         case ops.CustomCall() if math_op(node):
             return _like(node.shape, xs[0].shape)
         case ops.CustomCall() | ops.Bitcast() | ops.RngBitGenerator():

@@ -22,6 +22,8 @@ _ELEMENTWISE_ON_SCALARS = (ops.Elementwise, ops.BitcastConvert, ops.Copy)
 @register("map-inliner")
 def map_inliner(module: Module) -> bool:
     """Inlines each map whose body's root uses only parameters. Deeper bodies stay maps."""
+    if any(node.shape.dynamic for computation in module.computations for node in computation):
+        return False  # An operand that the body ignores may still give the result its size.
     return RULES.apply(module)
 
 
