@@ -30,6 +30,12 @@ def scattered(x):
     return hlo.scatter(x, starts, updates, operator.add, **dims)
 
 
+def scattered_columns(x):
+    dims = {"inserted_window_dims": [1], "scatter_dims_to_operand_dims": [1]}
+    updates = hlo.full("f32[1,5]", 1)
+    return hlo.scatter(x, np.int32([[2]]), updates, operator.add, update_window_dims=[1], **dims)
+
+
 def histogram(x):
     dims = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "index_vector_dim": 2}
     return hlo.scatter(hlo.full("f32[5]", 0), x.astype("s32"), x + 1, operator.add, **dims)
@@ -77,6 +83,7 @@ ON_SOME_ROWS = {
     "dynamic update": lambda x: hlo.dynamic_update_slice(hlo.full("f32[7,5]", 9), x, [4, 1]),
     "gather": lambda x: (hlo.take(x, np.int32([5, 0, -1])), hlo.take(x, np.int32([1, 0]), 1)),
     "scatter": scattered,
+    "scatter of long columns": scattered_columns,
     "split": lambda x: reshaped(x, "f32[<=6,2,2]"),
     "convolution": lambda x: hlo.convolution(
         x.broadcast_to([2, 6, 4]), integers(3, 4, 2), 1, "SAME"

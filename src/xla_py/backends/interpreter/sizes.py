@@ -56,6 +56,8 @@ def minding_sizes(node: Instruction, function: Callable[..., Any]) -> Callable[.
         arrays = [np.asarray(x) if type(x) is _Sized else x for x in operands]
         for tie in run_time_sizes.ties(node):
             _settle(node, tie, arrays, sized)
+        if isinstance(node, ops.Scatter):
+            _fit_windows(node, arrays, sized)
         _check_operands(node, arrays, sized)
         result, dimensions = function(*arrays), run_time_sizes.sized_dims(node, sized)
         if isinstance(node, _READING_WINDOWS):
@@ -83,8 +85,23 @@ def _settle(node: Instruction, tie: Tie, arrays: list[Array], sized: list[set[in
                 _fail(node, run_time_sizes.disagreement(node, (i, d)), size, common)
             common = size
     for i, d in tie.places if common is not None else ():
-        arrays[i] = arrays[i][(slice(None),) * d + (slice(common),)]
+        arrays[i] = _shortened(arrays[i], d, common)
         sized[i].add(d)
+
+
+def _shortened(x: Array, d: int, size: int | None) -> Array:
+    return x[(slice(None),) * d + (slice(size),)]
+
+
+def _fit_windows(node: ops.Scatter, arrays: list[Array], sized: Sequence[set[int]]) -> None:
+    """Where no index moves a window, it is cut to the operand, as a static update always is."""
+    for d, position in zip(node.window_dims, node.update_window_dims, strict=True):
+        length, room = arrays[-1].shape[position], arrays[0].shape[d]
+        if length > room and d not in node.scatter_dims_to_operand_dims:
+            if position in sized[-1]:
+                _fail(node, run_time_sizes.OVERHANG.format(d), length, room)
+            count = len(node.updates)
+            arrays[-count:] = [_shortened(update, position, room) for update in arrays[-count:]]
 
 
 def _check_operands(node: Instruction, arrays: Sequence[Array], sized: Sequence[set[int]]) -> None:
