@@ -13,7 +13,7 @@ from machines import AVX2, shrunk
 import xla_py
 from xla_py import passes
 from xla_py.backends import cpu, cuda, interpreter
-from xla_py.client.replicated import has_loops, per_device, run_together
+from xla_py.backends.per_device import per_device
 from xla_py.debugging.cases import leaves
 from xla_py.debugging.trials import overwrite
 from xla_py.hlo.stacks import stacked
@@ -62,7 +62,7 @@ def _compiled(case, backend, machine):
         return lambda arguments: [executable(*arguments[0])]
     program = per_device(case.module, whole=False)
     executable = xla_py.compile(program.lowered(), backend, donate=case.donate, machine=machine)
-    return partial(run_together, executable.run_at, program.grid, loops=has_loops(case.module))
+    return partial(executable.run_together, program.grid)
 
 
 def compare(case, got, expected):
