@@ -13,9 +13,9 @@ from machines import AVX2, shrunk
 import xla_py
 from xla_py import passes
 from xla_py.backends import cpu, cuda, interpreter
-from xla_py.backends.per_device import per_device
 from xla_py.debugging.cases import leaves
 from xla_py.debugging.trials import overwrite
+from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.stacks import stacked
 from xla_py.pass_testing import assert_same_bits
 from xla_py.testing import assert_equal
@@ -60,9 +60,9 @@ def _compiled(case, backend, machine):
     if case.devices == 1:
         executable = xla_py.compile(case.module, backend, donate=case.donate, machine=machine)
         return lambda arguments: [executable(*arguments[0])]
-    program = per_device(case.module, whole=False)
-    executable = xla_py.compile(program.lowered(), backend, donate=case.donate, machine=machine)
-    return partial(executable.run_together, program.grid)
+    passes.run(lowered := case.module.clone(), "lower-collectives")
+    executable = xla_py.compile(lowered, backend, donate=case.donate, machine=machine)
+    return partial(executable.run_together, Grid.of(case.module))
 
 
 def compare(case, got, expected):
