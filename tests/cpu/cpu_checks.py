@@ -6,7 +6,7 @@ import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import ops
 from xla_py.hlo.builder.tracing import trace
-from xla_py.passes.planning.plan import Conditional, Launch, Move, While
+from xla_py.passes.planning.plan import Conditional, Launch, Move, While, launches_in
 from xla_py.testing import assert_near
 
 
@@ -44,6 +44,11 @@ def kernels(lowered):
     """For each kernel, its fusions."""
     launches = (step for step in steps_in(lowered.plan.steps) if isinstance(step, Launch))
     return [[n for n in step.kernel.calls if isinstance(n, ops.Fusion)] for step in launches]
+
+
+def most_blocks(lowered):
+    """With one, no other thread takes part."""
+    return max(launch.kernel.blocks for launch, _ in launches_in(lowered.plan.steps))
 
 
 def bytes_copied(steps):

@@ -1,10 +1,13 @@
 """What becomes one kernel, and that it is right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cpu_checks import check, kernels, module_of
 
 import xla_py
+from xla_py.backends import cpu
 from xla_py.hlo import builder as b
 from xla_py.hlo import ops
 
@@ -91,7 +94,8 @@ def test_identical_layers_compile_once():
 def test_transposition(type, dims):
     shape = f"{type}[{','.join(map(str, dims))}]"
     turned = f"{type}[{','.join(map(str, reversed(dims)))}]"
-    check(module_of(lambda x, y: x.transpose() + y, shape, turned))
+    lowered = check(module_of(lambda x, y: x.transpose() + y, shape, turned))
+    assert "turned in registers" in lowered.decisions() or dims[0] == 3  # Too thin for a tile.
 
 
 @pytest.mark.parametrize("dimension", [0, 1])
@@ -108,11 +112,15 @@ def test_a_chain_far_deeper_than_the_stack_compiles():
 
 
 def test_a_result_too_large_for_the_cache_is_streamed_if_it_is_aligned():
-    module = module_of(lambda x, y: x + y, "f32[4800000]", "f32[4800000]")
-    assert "nontemporal" in check(module).llvm()
-    misaligned = np.ones(4_800_001, np.float32)[1:]
-    doubling = module_of(lambda _, y, z: y + z, *["f32[4800000]"] * 3)
-    assert (xla_py.compile(doubling, donate=(0,))(misaligned, *[misaligned.copy()] * 2) == 2).all()
+    machine = replace(cpu.current_cpu(), l3_bytes=1 << 20)  # Whatever this one's size.
+    module = module_of(lambda x, y: x + y, "f32[480000]", "f32[480000]")
+    assert "nontemporal" in check(module, machine=machine).llvm()
+    misaligned = np.ones(480_001, np.float32)[1:]
+    doubling = module_of(lambda _, y, z: y + z, *["f32[480000]"] * 3)
+    assert "nontemporal" in cpu.Lowered(doubling.clone(), (0,), machine=machine).llvm()
+    executable = xla_py.compile(doubling, donate=(0,), machine=machine)
+    result = executable(misaligned, *[misaligned.copy()] * 2)
+    assert (result == 2).all() and np.shares_memory(result, misaligned)
 
 
 def test_sums_of_one_array_share_a_pass_over_it():

@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
-from cpu_checks import check, module_of, small_integers
+from cpu_checks import check, module_of, most_blocks, small_integers
 
 import xla_py
+from xla_py.backends import cpu
 from xla_py.hlo import builder as b
 from xla_py.passes.planning.plan import Launch
 
 pytestmark = pytest.mark.usefixtures("any_target")
+
+
+def is_split(lowered):
+    return "terms split into pieces" in lowered.decisions()
 
 
 @pytest.mark.parametrize(
@@ -23,7 +28,8 @@ pytestmark = pytest.mark.usefixtures("any_target")
     ],
 )
 def test_sums_and_maxima(dims, reduced):
-    check(module_of(lambda x: (x.sum(reduced), (x * x).max(reduced)), f"f32[{dims}]"))
+    lowered = check(module_of(lambda x: (x.sum(reduced), (x * x).max(reduced)), f"f32[{dims}]"))
+    assert is_split(lowered) == (dims in ("100003", "2000,300", "9,700,20"))
 
 
 @pytest.mark.parametrize("dimension", [0, 1])
@@ -54,6 +60,7 @@ def test_cumulative_sum(dims, reverse):
     x = np.random.default_rng(0).integers(-9, 9, dims, np.int32)
     expected = np.flip(np.cumsum(np.flip(x, d), d), d) if reverse else np.cumsum(x, d)
     np.testing.assert_array_equal(xla_py.compile(module)(x), expected)
+    assert is_split(cpu.lower(module)) == (dims[0] == 40_000)
 
 
 def test_results_have_the_same_bits_with_any_number_of_threads():
@@ -61,7 +68,9 @@ def test_results_have_the_same_bits_with_any_number_of_threads():
         y = b.dot(x, w)
         return y.sum(), y.sum(0), y.sum(1), b.dot(x, y, contracting=(0, 0))
 
-    executable = xla_py.compile(module_of(statistics, "f32[3000,200]", "f32[200,150]"))
+    module = module_of(statistics, "f32[3000,200]", "f32[200,150]")
+    executable, lowered = xla_py.compile(module), cpu.lower(module)
+    assert is_split(lowered) and most_blocks(lowered) > 1
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((3000, 200), np.float32), rng.standard_normal((200, 150), np.float32)
     before, results = xla_py.get_num_threads(), set()

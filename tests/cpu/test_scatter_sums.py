@@ -69,12 +69,13 @@ def test_subtracting_does_not_stall(backend):
     assert (result == -expected).all()
 
 
-@pytest.mark.parametrize("size", [6, 100_000])
-def test_special_values_of_f64_survive(size):
+@pytest.mark.parametrize(("size", "way"), [(6, "whole array"), (100_000, "crowded rows apart")])
+def test_special_values_of_f64_survive(size, way):
     table, rows = np.full(size, -0.0), np.repeat(np.arange(5, dtype=np.int32), 600)
     updates = np.repeat([-0.0, math.inf, 1e308, math.nan, 1], 600)
     module = module_of(add_rows, f"f64[{size}]", "s32[3000]", "f64[3000]")
     machine = replace(cpu.current_cpu(), f64_run=100)
+    assert f"scatter: {way}" in cpu.lower(module.clone(), machine).decisions()
     result = xla_py.compile(module, machine=machine)(table, rows, updates)
     assert list(map(repr, result[:6].tolist())) == ["-0.0", "inf", "inf", "nan", "600.0", "-0.0"]
 

@@ -6,6 +6,7 @@ import sim_programs as programs
 from sim_checks import check, launches, lowered, module_of, small_integers
 
 import xla_py
+from xla_py.backends.cuda import schedule
 from xla_py.backends.cuda.artifact import Memcpy
 
 
@@ -14,6 +15,24 @@ def distinct(module):
     return [
         np.arange(p.shape.size).reshape(p.dims).astype(p.element_type.dtype) for p in parameters
     ]
+
+
+@pytest.fixture
+def tiled(monkeypatch):
+    """The products that the tiled schedule has taken. Other sums use shared memory too."""
+    taken, tile_product = [], schedule.tile_product
+
+    def watched(nest, team):
+        if part := tile_product(nest, team):
+            taken.append(nest)
+        return part
+
+    monkeypatch.setattr(schedule, "tile_product", watched)
+    return taken
+
+
+def is_split(program):
+    return "terms split into pieces" in program.decisions()
 
 
 @pytest.mark.parametrize("type", ["f32", "bf16", "s8", "f64"])
@@ -39,7 +58,8 @@ def test_loops(dims, type):
 @pytest.mark.parametrize(("type", "combiner"), [("f32", "add"), ("s64", "add"), ("u8", "max")])
 def test_reductions(dims, over, type, combiner):
     module = programs.reduce(dims, over, type, combiner)
-    check(module, small_integers(module, high=100))
+    program = check(module, small_integers(module, high=100))
+    assert is_split(program) == (dims in [(40000,), (1100, 37)])
 
 
 def test_one_true_element_reaches_the_total_from_any_warp():
@@ -78,27 +98,30 @@ def test_transposes_go_through_shared_memory(dims, type):
         ((20, 8, 40), "bf16"),
     ],
 )
-def test_tiled_products(sizes, type, summed):
-    assert any(step.shared_bytes for step in launches(check(programs.dot(*sizes, type, *summed))))
+def test_tiled_products(sizes, type, summed, tiled):
+    assert is_split(check(programs.dot(*sizes, type, *summed))) == (sizes[1] == 1500)
+    assert tiled
 
 
 @pytest.mark.parametrize("sizes", [(1, 300, 200), (200, 300, 1), (1, 9000, 1), (3, 4, 5)])
-def test_thin_products(sizes):
-    check(programs.dot(*sizes))
+def test_thin_products(sizes, tiled):
+    assert is_split(check(programs.dot(*sizes))) == (sizes[1] == 9000)
+    assert not tiled
 
 
-def test_a_convolution_is_an_implicit_product():
+def test_a_convolution_is_an_implicit_product(tiled):
     check(
         module_of("""x = T[2,11,9,6] parameter(0)
         w = T[3,3,3,32] parameter(1)
         ROOT y = T[2,6,9,32] convolution(x, w), window={size=3x3 stride=2x1 pad=1_1x1_1},
           dim_labels=b01f_01io->b01f, feature_group_count=2""")
     )
+    assert tiled
 
 
 @pytest.mark.parametrize(("dims", "d"), [((5, 100), 1), ((100, 70), 0), ((5000,), 0), ((9, 7), 1)])
 def test_scans(dims, d):
-    check(programs.cumsum(dims, d))
+    assert is_split(check(programs.cumsum(dims, d))) == (dims == (5000,))
 
 
 @pytest.mark.parametrize(

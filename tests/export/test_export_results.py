@@ -2,6 +2,7 @@
 
 import ctypes.util
 import platform
+import re
 
 import numpy as np
 import pytest
@@ -17,18 +18,18 @@ WEIGHTS = RNG.integers(-9, 9, (33, 40)).tolist()
 NETWORK = f"""
 add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] add(a, b) }}
 ENTRY main {{
-  x = f16[70,33]{{0,1}} parameter(0)
-  y = f32[70,33] convert(x)
+  x = f16[350,33]{{0,1}} parameter(0)
+  y = f32[350,33] convert(x)
   w = f32[33,40] constant({str(WEIGHTS).replace("[", "{").replace("]", "}")})
-  d = f32[70,40] dot(y, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
-  t = f32[70,40] tanh(d)
+  d = f32[350,40] dot(y, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+  t = f32[350,40] tanh(d)
   zero = f32[] constant(0)
-  r = f32[70] reduce(t, zero), dimensions={{1}}, to_apply=add
-  h = f16[70,40]{{0,1}} convert(d)
+  r = f32[350] reduce(t, zero), dimensions={{1}}, to_apply=add
+  h = f16[350,40]{{0,1}} convert(d)
   k = token[] after-all()
-  ROOT out = (f32[70], token[], f16[70,40]{{0,1}}) tuple(r, k, h)
+  ROOT out = (f32[350], token[], f16[350,40]{{0,1}}) tuple(r, k, h)
 }}"""
-NETWORK_INPUT = RNG.normal(0, 0.05, (70, 33)).astype(np.float16)
+NETWORK_INPUT = RNG.normal(0, 0.05, (350, 33)).astype(np.float16)
 KERNELS = """
 x = f32[8,500] parameter(0)
 top = (f32[8,9], s32[8,9]) topk(x), k=9, largest=true
@@ -41,6 +42,8 @@ def test_the_same_bits_as_the_jit_for_the_same_target(tmp_path, monkeypatch, cpu
     """The x86-64 baseline has no instruction for FMA or for f16."""
     program = Program(NETWORK, tmp_path, cpu=cpu)
     monkeypatch.setenv("XLA_PY_CPU_TARGET", cpu)
+    decisions = xla_py.backends.cpu.lower(xla_py.parse_hlo(NETWORK)).decisions()
+    assert re.search(r"rows: \d+ blocks", decisions)  # Or else threads would play no part.
     for threads in (1, 3):
         got = program(NETWORK_INPUT, threads=threads)
         assert_same_bits(got, xla_py.compile(NETWORK)(NETWORK_INPUT))

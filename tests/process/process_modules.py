@@ -1,11 +1,14 @@
 """Modules, and ways to run them apart, that several of these tests share."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import traceback
 from pathlib import Path
+
+import xla_py
 
 LESS = """
 less {
@@ -61,6 +64,11 @@ def loop(shape, step, name="main", callees=""):
       end = {state} while(start), condition={name}_more, body={name}_step
       ROOT y = {shape} get-tuple-element(end), index=2
     }}"""
+
+
+def uses_the_pool(text):
+    decisions = xla_py.backends.cpu.lower(xla_py.parse_hlo(text)).decisions()
+    return bool(re.search(r"rows: \d+ blocks", decisions))
 
 
 def fork(work):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from process_modules import LESS, adder, loop
+from process_modules import LESS, adder, loop, uses_the_pool
 
 import xla_py
 
@@ -67,6 +67,10 @@ def interrupted():
     while set(threading.enumerate()) - threads:
         assert time.monotonic() - sent[0] < 10, "a thread is still in the loop"
         time.sleep(0.005)
+
+
+def test_only_one_kind_is_on_the_pool():
+    assert [kind for kind, (text, _) in LOOPS.items() if uses_the_pool(text)] == ["on the pool"]
 
 
 @pytest.mark.parametrize("kind", LOOPS)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from process_modules import exit_code, fork
+from process_modules import exit_code, fork, uses_the_pool
 
 import xla_py
 
@@ -64,6 +64,7 @@ def float_mode(x87, sse):
 @pytest.mark.parametrize("mode", MODES)
 def test_parsing_compiling_and_calling(backend, mode):
     expected = xla_py.compile(TEXT, backend)(X)
+    assert uses_the_pool(TEXT)
     assert 0 < expected[0][0] < np.finfo(np.float32).smallest_normal
 
     def in_child():  # Its workers start in that mode too.

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from llvmlite.binding import ffi
-from process_modules import exit_code, fork, loop, plus, run_python
+from process_modules import exit_code, fork, loop, plus, run_python, uses_the_pool
 
 import xla_py
 from xla_py.backends import cpu
@@ -117,6 +117,7 @@ def test_a_child_uses_its_parents_executable_and_compiles_its_own():
 
 
 def test_a_fork_while_another_thread_has_the_pool_and_the_allocator():
+    assert uses_the_pool(plus(1, LARGE))
     executable = xla_py.compile(plus(1, LARGE))
     x = np.zeros(LARGE, np.float32)
     with beside(lambda: executable(x)):
