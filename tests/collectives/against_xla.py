@@ -14,6 +14,7 @@ from sharded_programs import programs
 
 import xla_py
 from xla_py.hlo.device_groups import Grid
+from xla_py.hlo.sharding import Manual
 from xla_py.jax.conversion import module_of_lowered
 
 jax.config.update("jax_enable_x64", True)
@@ -30,7 +31,7 @@ def run_on_xla(text, given):
     grid = Grid.of(module)
     if grid.partitions > 1:  # XLA's partitioner cannot be turned off, but leaves these alone.
         for node in module.entry:
-            node.annotations = (("sharding", "{manual}"),)
+            node.sharding = Manual()
     proto = _hlo.hlo_module_from_text(str(module)).as_serialized_hlo_module_proto()
     options = get_compile_options(*grid, np.arange(4).reshape(grid))
     options.executable_build_options.use_spmd_partitioning = grid.partitions > 1

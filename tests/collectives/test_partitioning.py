@@ -7,7 +7,6 @@ from collective_cases import assert_same, module
 import xla_py
 from xla_py.backends.per_device import per_device
 from xla_py.hlo import ops
-from xla_py.hlo.sharding import parse_manual_shardings, parse_shardings
 
 on_each_backend = pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 ROWS = "{devices=[4,1]<=[4]}"
@@ -34,6 +33,8 @@ def collectives(text):
         "{devices=[2,2]3,1,0,2}",
         "{devices=[1,2,2]<=[2,2]T(1,0) last_tile_dim_replicate}",
         "{devices=[2,1,2]<=[4] last_tile_dims={replicated}}",
+        "{mesh['a'=2,'b'=2], device_ids=(3,1,0,2), [{'b'}, {'a', ?}]}",
+        "{mesh['a'=4], [{}, {'a':(2)2}]}",
     ],
 )
 def test_gathers_computes_and_reshards(sharding, backend):
@@ -78,28 +79,15 @@ def test_a_partitioned_dump_keeps_its_shapes():
     assert_same(xla_py.compile_replicated(text).run([[X]] * 4), [4 * X] * 4)
 
 
-def test_shardy_keeps_only_manual_axes():
-    text = '<[<@m, [{"b", ?}, {"a"}]>, <mesh<["a"=4], device_ids=[3,2,1,0]>, [{"a":(1)2}]>]>'
-    meshes = '{m = #sdy.mesh<["a"=2, "b"=2]>}'
-    assert list(map(str, parse_manual_shardings(text, '{"a"}', meshes, 4))) == [
-        "{devices=[1,2,2]0,1,2,3 last_tile_dim_replicate}",
-        "{devices=[2,2]3,2,1,0 last_tile_dim_replicate}",
-    ]
-
-
-def test_shardings_of_a_tuple():
-    shape = xla_py.Shape.tuple_of([xla_py.Shape("f32", (4,))] * 3)
-    text = "{{devices=[2,2]<=[4] last_tile_dims={replicated}}, {unknown}, {maximal device=1}}"
-    tiled, unknown, maximal = parse_shardings(text, shape, 4)
-    assert (tiled.tiles, unknown, maximal.is_replicated) == ((2,), None, True)
-
-
 @pytest.mark.parametrize(
     ("sharding", "message"),
     [
         ("{devices=[2,1]<=[2]}", "for 2 devices, but num_partitions is 4"),
         ("{devices=[4]<=[4]}", "2 dimensions"),
+        ("{devices=[4,1]0,1,2,7}", "names device 7"),
+        ("{mesh['a'=2], [{'a'}, {}]}", "for 2 devices"),
         ("{unreduced}", "unreduced"),
+        ("{mesh['a'=4], [{}, {}], unreduced={'a'}}", "unreduced"),
     ],
 )
 def test_shardings_that_do_not_fit(sharding, message):

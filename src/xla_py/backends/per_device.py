@@ -21,10 +21,11 @@ from xla_py.backends.interface import Backend
 from xla_py.errors import ArgumentError, UnsupportedError
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
-from xla_py.hlo.device_groups import MAX_DEVICES, Grid, Groups, device_groups
+from xla_py.hlo.device_groups import Grid, Groups, device_groups
+from xla_py.hlo.mesh import MAX_DEVICES
 from xla_py.hlo.module import Module, Signature
 from xla_py.hlo.shape import Shape
-from xla_py.hlo.sharding import Sharding
+from xla_py.hlo.sharding import Placement
 from xla_py.hlo.sources import private_module
 from xla_py.hlo.stacks import is_stacked, stacked, unstacked
 from xla_py.passes import Pass, run_pipeline
@@ -40,9 +41,9 @@ class PerDevice:
     """Its signature has the shapes of shards."""
     grid: Grid
     whole_signature: Signature
-    parameter_shardings: tuple[Sharding, ...]
+    parameter_shardings: tuple[Placement, ...]
     """For each leaf, depth first. A module that was per-device already has none."""
-    result_shardings: tuple[Sharding, ...]
+    result_shardings: tuple[Placement, ...]
 
     def groups(self) -> list[Groups]:
         """Every way in which a collective groups the devices."""
@@ -145,14 +146,14 @@ def per_device_if_needed(module: Module, arguments: Sequence[Any]) -> PerDevice 
     return per_device(module) if has_stacks or needs_devices(module) else None
 
 
-def _shards(value: Any, shardings: Iterator[Sharding], partition: int) -> Any:
+def _shards(value: Any, shardings: Iterator[Placement], partition: int) -> Any:
     if isinstance(value, tuple):
         return tuple([_shards(element, shardings, partition) for element in value])
     sharding = next(shardings)
     return None if value is None else sharding.shard(value, partition)
 
 
-def _assembled(shards: Sequence[Any], shape: Shape, shardings: Iterator[Sharding]) -> Any:
+def _assembled(shards: Sequence[Any], shape: Shape, shardings: Iterator[Placement]) -> Any:
     if not shape.is_tuple:
         return next(shardings).assemble(shards, shape.dims)
     parts = zip(zip(*shards, strict=True), shape.elements, strict=True)

@@ -24,7 +24,7 @@ _AS_IN_HLO = frozenset({"channel_id", "use_global_device_ids"})
 def read_async_calls(module: Module) -> None:
     for computation in module.computations:
         for node in computation:
-            attributes = dict(node.annotations).get("frontend_attributes", "")
+            attributes = node.annotation("frontend_attributes")
             if isinstance(node, ops.CustomCall) and CONFIG in attributes:
                 collective, ends = _collective(node, attributes), list(node.users)
                 done = node.custom_call_target.removesuffix("-start") + "-done"

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from xla_py.errors import ParseError, Source
 from xla_py.hlo import ops
+from xla_py.hlo.mesh import MeshReader
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.collective import is_chaining
-from xla_py.hlo.types import Array
 
 Groups = tuple[tuple[int, ...], ...]
-
-MAX_DEVICES = 65535
-
-_IOTA = re.compile(r"\[([\d,]+)\](?:T\(([\d,]+)\))?")
-_MESH = re.compile(r"mesh\[(.*?)\](?:,device_ids=\((.*)\))?\{(.*)\}")
-_MESH_AXIS = re.compile(r"""(?:^|,)['"]?([^'",=]+)['"]?=(\d+)""")
-_AXIS_REFERENCE = re.compile(r"""('[^']*'|"[^"]*"|\w+)(?::\((\d+)\)(\d+))?""")
 
 
 class Grid(NamedTuple):
@@ -40,74 +31,34 @@ class Grid(NamedTuple):
         return self.replicas * self.partitions
 
 
-def integers(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"-?\d+", text)]
-
-
-def iota_order(text: str) -> Array:
-    """The devices that `[2,4]T(1,0)` lists: a count from zero, reshaped and transposed."""
-    if not (match := _IOTA.fullmatch(text)):
-        raise ValueError(f"{text} is not of the form [2,4]T(1,0)")
-    dims = integers(match[1])
-    order = _count(dims).reshape(dims)
-    return (order.transpose(integers(match[2])) if match[2] else order).ravel()
-
-
-def _count(dims: Sequence[int]) -> Array:
-    if not 0 < math.prod(dims) <= MAX_DEVICES:
-        raise ValueError(f"there can be from 1 to {MAX_DEVICES} devices")
-    return np.arange(math.prod(dims))
-
-
-class Mesh:
-    """Devices laid out along named axes."""
-
-    def __init__(self, axes: str, devices: Sequence[int] | Array = ()) -> None:
-        """`axes` is text such as `'x'=2,'y'=4`."""
-        self.sizes = {name: int(size) for name, size in _MESH_AXIS.findall(axes)}
-        self.devices = np.array(devices) if len(devices) else _count(list(self.sizes.values()))
-
-    def axes(self, text: str) -> list[tuple[str, int, int]]:
-        """Each axis of `'x','y':(2)4`: its name, the size of what it skips, and its own size."""
-        found = []
-        for quoted, before, size in _AXIS_REFERENCE.findall(text):
-            if (name := quoted.strip("'\"")) not in self.sizes:
-                raise ValueError(f"the mesh has no axis {name}")
-            found.append((name, int(before or 1), int(size or self.sizes[name])))
-        return found
-
-    def groups(self, axes: Sequence[tuple[str, int, int]]) -> Array:
-        """One row for each set of devices that differ only along `axes`, the first slowest."""
-        dims: list[int] = []
-        places = {}
-        for name, whole in self.sizes.items():
-            covered = 1
-            for axis in sorted(axis for axis in axes if axis[0] == name):
-                dims += [axis[1] // covered, axis[2]]
-                places[axis], covered = len(dims) - 1, max(axis[1] * axis[2], 1)
-            dims.append(whole // covered)
-        chosen = [places[axis] for axis in axes]
-        moved = np.moveaxis(self.devices.reshape(dims), chosen, range(-len(chosen), 0))
-        return moved.reshape(-1, math.prod(axis[2] for axis in axes))
-
-
 def parse_groups(text: str) -> list[list[int]]:
     """Listed, iota or mesh groups. Raises ValueError."""
-    text = "".join(text.split())
-    rows: Array
-    if text.startswith("{"):
-        return [integers(group) for group in re.findall(r"\{([^{}]+)\}", text)]
-    if text.startswith("maximal_mesh"):
-        return [integers(text)]
-    if match := _MESH.fullmatch(text):
-        order = match[2] or ""
-        mesh = Mesh(match[1], iota_order(order) if order.startswith("[") else integers(order))
-        rows = mesh.groups(mesh.axes(match[3]))
-    else:
-        dims, _, order = text.partition("<=")
-        count, size = integers(dims)
-        rows = iota_order(order).reshape(count, size)
-    return [row.tolist() for row in rows]
+    try:
+        reader = MeshReader(Source("<replica_groups>", text))
+        groups = _read_groups(reader)
+        reader.end()
+    except ParseError as error:
+        raise ValueError(error.message) from None
+    return [group for group in groups if group]
+
+
+def _read_groups(reader: MeshReader) -> list[list[int]]:
+    if reader.looks_at("{"):
+        return list(reader.sequence("{}", lambda: list(reader.sequence("{}", reader.integer))))
+    if (device := reader.one_device()) is not None:
+        if reader.accept("{"):
+            reader.expect("}")
+        return [[device]]
+    if reader.accept("mesh"):
+        mesh = reader.mesh()
+        return [row.tolist() for row in mesh.groups(reader.axes(mesh, []))]
+    start, sizes = reader.position, reader.sizes()
+    if len(sizes) != 2:
+        reader.fail("expected a number of groups and their size, as in [2,4]<=[8]", start)
+    reader.expect("<=")
+    devices = reader.iota_devices()
+    reader.check_devices(devices, sizes, start)
+    return [row.tolist() for row in np.reshape(devices, sizes)]
 
 
 def device_groups(node: ops.Collective, grid: Grid) -> Groups:

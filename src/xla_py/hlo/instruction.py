@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from xla_py.errors import Location, UnsupportedError, VerificationError
+from xla_py.hlo.annotations import read_in_place
 from xla_py.hlo.attributes import REQUIRED, Attribute, Syntax
 from xla_py.hlo.decisions import Decision
+from xla_py.hlo.dimensions import DimensionRule
 from xla_py.hlo.shape import Shape
+from xla_py.hlo.sharding import Sharding, parse_sharding
 from xla_py.hlo.types import ElementType
 
 if TYPE_CHECKING:
@@ -136,6 +139,14 @@ class Instruction:
         """The op's meaning on NumPy arrays (and tuples of them)."""
         self.unsupported("the interpreter has no definition of this op")
 
+    def dimension_rule(self) -> DimensionRule | None:
+        """How the dimensions of its operands and results relate, if the op alone can say."""
+        return None
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        """A `clone` for arrays that are cut along kept, batched or contracted factors."""
+        return self.clone(operands, shape)
+
     @property
     def has_side_effect(self) -> bool:
         return any(callee.has_side_effect for callee in self.callees)
@@ -149,6 +160,21 @@ class Instruction:
     @property
     def element_type(self) -> ElementType:
         return self.shape.element_type
+
+    def annotation(self, key: str) -> str:
+        """Its text, or "" if there is none."""
+        return dict(self.annotations).get(key, "")
+
+    @property
+    def sharding(self) -> Sharding | None:
+        """What `sharding=` states. Raises ParseError if that is malformed."""
+        text = self.annotation("sharding")
+        return read_in_place(text, self.location, parse_sharding) if text else None
+
+    @sharding.setter
+    def sharding(self, sharding: Sharding | None) -> None:
+        others = tuple(pair for pair in self.annotations if pair[0] != "sharding")
+        self.annotations = (*others, ("sharding", str(sharding))) if sharding else others
 
     @property
     def attribute_values(self) -> dict[str, Any]:

@@ -105,6 +105,15 @@ class Scanner:
         except (KeyError, ValueError, OverflowError):
             self.fail("this string has an invalid escape sequence", found.start())
 
+    def config(self) -> str:
+        """A string's contents, or a dictionary with its braces."""
+        if not self.looks_at("{"):
+            return self.string()
+        start = self.position
+        end = self.end_of_brackets(start, is_config=True)
+        self.move_to(end)
+        return self.text[start:end]
+
     def sequence(self, brackets: str, item: Callable[[], Item]) -> tuple[Item, ...]:
         """Items separated by commas, between a pair of brackets such as "{}"."""
         opening, closing = brackets[0], brackets[1]

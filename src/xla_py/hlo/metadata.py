@@ -68,7 +68,7 @@ class Origins:
 
 
 def _metadata(node: Instruction) -> dict[str, str]:
-    return _fields(dict(node.annotations).get("metadata", ""))
+    return _fields(node.annotation("metadata"))
 
 
 def _fields(text: str) -> dict[str, str]:

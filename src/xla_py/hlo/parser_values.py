@@ -217,14 +217,6 @@ class ValueReader(Scanner):
         self.expect(")")
         return OperandAlias(output_path, operand, operand_path), kind
 
-    def config(self) -> str:
-        if not self.looks_at("{"):
-            return self.string()
-        start = self.position
-        end = self.end_of_brackets(start, is_config=True)
-        self.move_to(end)
-        return self.text[start:end]
-
     def annotation(self, key: str) -> str:
         return self.config() if key == "backend_config" and self.looks_at("{") else self.verbatim()
 

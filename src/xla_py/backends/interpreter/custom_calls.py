@@ -12,9 +12,8 @@ from xla_py.backends.binding import bind_custom_call
 from xla_py.hlo import ops
 from xla_py.hlo.ops.base import blank
 from xla_py.hlo.ops.checks import compatible
-from xla_py.hlo.ops.control import ALLOCATIONS, MARKERS
 from xla_py.hlo.ops.dynamic import checked_size
-from xla_py.hlo.ops.targets import math_op
+from xla_py.hlo.ops.targets import ALLOCATIONS, MARKERS, math_op
 from xla_py.hlo.reference import windows
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array

@@ -11,8 +11,8 @@ import numpy as np
 from xla_py.errors import ExecutionError
 from xla_py.hlo import ops, run_time_sizes
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.control import MARKERS
 from xla_py.hlo.ops.dynamic import checked_size
+from xla_py.hlo.ops.targets import MARKERS
 from xla_py.hlo.reference import windows
 from xla_py.hlo.run_time_sizes import Tie
 from xla_py.hlo.shape import Shape

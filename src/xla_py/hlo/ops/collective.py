@@ -9,10 +9,16 @@ import numpy as np
 
 from xla_py.hlo.attributes import Syntax, attribute
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    kept,
+    resized,
+    whole,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops import checks
-from xla_py.hlo.ops.base import Identity, blank, pack
+from xla_py.hlo.ops.base import Identity, blank, pack, pointwise, unrelated
 from xla_py.hlo.reference.conversion import native
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
@@ -67,6 +73,19 @@ class Collective(Instruction):
             checks.operand_is(self, "the last operand, of roots,", self.operands[-1], roots)
         shapes = [checks.array(self, x).without_layouts() for x in self.data]
         return checks.one_or_tuple(shapes)
+
+    def dimension_rule(self) -> DimensionRule | None:
+        """Cuts are within each device, which must all cut alike."""
+        results = [leaf for _, leaf in self.shape.leaves()]
+        if len(results) != len(self.data):
+            return None
+        exchanged = getattr(self, "dimensions", ())
+        operands = [kept(x.dims, but=exchanged) for x in self.data]
+        given = [
+            resized(dims, x.dims, exchanged) for dims, x in zip(operands, results, strict=True)
+        ]
+        roots = [whole(x.dims) for x in self.operands[len(operands) :]]
+        return DimensionRule(operands + roots, given)
 
     def require_single_device(self) -> None:
         if not self.is_single_device:
@@ -273,6 +292,10 @@ class AllToAll(_Grouped, opcode="all-to-all"):
             checks.one_dimension(self, self.dimensions, operand)
         return shape
 
+    def dimension_rule(self) -> DimensionRule | None:
+        """Without `dimensions`, operands trade places, so they are cut alike."""
+        return super().dimension_rule() if self.dimensions else pointwise(self)
+
 
 class RaggedAllToAll(_Grouped, opcode="ragged-all-to-all"):
     """Copies runs of the operand's rows into the outputs of a group's devices."""
@@ -298,6 +321,13 @@ class RaggedAllToAll(_Grouped, opcode="ragged-all-to-all"):
             checks.array(self, operand, Kind.INTEGER)
         checks.common_dims(self, self.operands[2:])
         return checks.array(self, self.output).without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        source, target = (kept(x.dims, but=[0]) for x in self.operands[:2])
+        source = [source[0], *target[1:]]
+        return DimensionRule(
+            [source, target, *(whole(x.dims) for x in self.operands[2:])], [target]
+        )
 
     def evaluate(self, *operands: Any) -> Array:
         self.require_single_device()
@@ -341,6 +371,9 @@ class _Permuting(Collective):
             if len({pair[side] for pair in pairs}) != len(pairs):
                 self.fail(f"a device is a {role} twice in source_target_pairs")
         return super().infer_shape()
+
+    def dimension_rule(self) -> DimensionRule | None:
+        return unrelated(self) if self.slice_sizes else super().dimension_rule()
 
     def evaluate(self, *operands: Any) -> Any:
         self.require_single_device()

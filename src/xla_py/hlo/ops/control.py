@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from xla_py.hlo.attributes import DimLabels, OperandAlias, Syntax, WindowDim, attribute
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.ops.base import Caller
-from xla_py.hlo.ops.targets import check_signature
+from xla_py.hlo.ops.targets import check_signature, rule_of_target
 from xla_py.hlo.reference.calling import Evaluator
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
@@ -196,30 +199,10 @@ class Scan(Caller, opcode="scan"):
         return results if is_tuple else results[0]
 
 
-MARKERS = frozenset(
-    {
-        "LayoutConstraint",
-        "MoveToDevice",
-        "MoveToHost",
-        "Pin",
-        "PinToDevice",
-        "SetBound",
-        "Sharding",
-        "SPMDFullToShardShape",
-        "SPMDShardToFullShape",
-        "Unpin",
-        "annotate_device_placement",
-        "xla.sdy.FuncResultSharding",
-        "xla.sdy.GlobalToLocalShape",
-        "xla.sdy.LocalToGlobalShape",
-        "xla.sdy.PropagationBarrier",
-        "xla.sdy.ShardingGroup",
-    }
-)
-"""Custom-call targets that are notes to the compiler: on one device they give their operands."""
-
-ALLOCATIONS = frozenset({"AllocateBuffer", "CreateBuffer"})
-"""Custom-call targets that give an array of unspecified contents, as `lax.empty` does."""
+def _laid_out_like(shape: Shape, model: Shape) -> Shape:
+    if shape.is_tuple:
+        return Shape.tuple_of(map(_laid_out_like, shape.elements, model.elements))
+    return shape.with_layout(model.layout)
 
 
 class CustomCall(Instruction, opcode="custom-call"):
@@ -274,3 +257,13 @@ class CustomCall(Instruction, opcode="custom-call"):
         _check_aliasing(self, self.shape, self.output_to_operand_aliasing)
         check_signature(self, self.custom_call_target)
         return self.shape
+
+    def dimension_rule(self) -> DimensionRule | None:
+        return rule_of_target(self, self.custom_call_target, self.backend_config)
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        if not self.operand_layout_constraints:
+            return self.clone(operands, shape)
+        pairs = zip(operands, self.operand_layout_constraints, strict=True)
+        constraints = tuple(_laid_out_like(x.shape, model) for x, model in pairs)
+        return self.clone(operands, shape, operand_layout_constraints=constraints)

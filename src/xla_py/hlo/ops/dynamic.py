@@ -12,8 +12,13 @@ import numpy as np
 
 from xla_py.errors import ExecutionError
 from xla_py.hlo.attributes import Syntax, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    kept,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import pointwise, unrelated
 from xla_py.hlo.reference import windows
 from xla_py.hlo.shape import UNBOUNDED, Shape
 from xla_py.hlo.types import Array, ElementType
@@ -44,6 +49,9 @@ class GetDimensionSize(_OnDimension, opcode="get-dimension-size"):
         checks.one_dimension(self, self.dimensions, self.operand)
         return _SIZE
 
+    def dimension_rule(self) -> DimensionRule:
+        return DimensionRule([kept(self.operand.dims, but=self.dimensions)], [()])
+
     def evaluate(self, *operands: Any) -> Array:
         return np.asarray(operands[0].shape[self.dimension], np.int32)
 
@@ -58,6 +66,9 @@ class SetDimensionSize(_OnDimension, opcode="set-dimension-size"):
         d, shape = checks.one_dimension(self, self.dimensions, self.operand), self.operand.shape
         checks.operand_is(self, "the size", self.size, _SIZE)
         return Shape(shape.element_type, shape.dims, None, tuple(sorted({d, *shape.dynamic})))
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self, but=self.dimensions)
 
     def evaluate(self, *operands: Any) -> Array:
         x, size = operands
@@ -85,6 +96,9 @@ class DynamicReshape(Instruction, opcode="dynamic-reshape"):
         if source.size != shape.size and UNBOUNDED not in source.dims + shape.dims:
             self.fail(f"{shape} holds {shape.size} elements, but {checks.describe(self.operand)}")
         return checks.retyped(shape, source.element_type)
+
+    def dimension_rule(self) -> DimensionRule:
+        return unrelated(self)
 
     def evaluate(self, *operands: Any) -> Array:
         x, *sizes = operands

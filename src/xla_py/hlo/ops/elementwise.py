@@ -8,8 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xla_py.hlo.attributes import Syntax, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import pointwise
 from xla_py.hlo.reference import arithmetic, conversion
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
@@ -32,6 +36,9 @@ class Elementwise(Instruction):
         cls._accepted_types = frozenset(t for t in ElementType if t.kind in cls.accepts)
         if numpy:
             cls.numpy = staticmethod(numpy)
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self)
 
     def evaluate(self, *operands: Any) -> Array:
         """Works on arrays of any dimensions that NumPy can broadcast together."""

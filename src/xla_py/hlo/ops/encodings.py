@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,13 @@ class Scaling:
     zero: int | None
     blockings: tuple[Blocking, ...]
 
+    def parts(self, sizes: Sequence[int], scales: Sequence[int]) -> Sequence[int | None]:
+        """For each dimension, how many equal parts have scales of their own; None for one scale."""
+        return [
+            None if count == 1 else count // b.woven if b.size * count == size else 1
+            for b, size, count in zip(self.blockings, sizes, scales, strict=True)
+        ]
+
     def decode(self, x: Array, operands: tuple[Array, ...]) -> Array:
         def blocks(b: Blocking, k: Array) -> Any:
             return k // (b.size * b.woven) * b.woven + k // b.step % b.woven
@@ -52,6 +60,10 @@ class Sparsity:
     dimension: int
     group: int
     stride: int
+
+    def parts(self, sizes: Sequence[int]) -> Sequence[int | None]:
+        """For each dimension, how many equal parts can be decoded alone."""
+        return [n // self.stride if d == self.dimension else n for d, n in enumerate(sizes)]
 
     def decode(self, x: Array, operands: tuple[Array, ...]) -> Array:
         d, k = self.dimension, np.arange(x.shape[self.dimension] * self.group)

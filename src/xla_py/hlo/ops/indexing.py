@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from xla_py.hlo.attributes import Syntax, attribute
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Dimensions,
+    Role,
+    dimension,
+    kept,
+    resized,
+    whole,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.ops.base import Caller, pack
-from xla_py.hlo.ops.elementwise import Subtract
+from xla_py.hlo.ops.elementwise import Add, And, Maximum, Minimum, Multiply, Or, Subtract, Xor
 from xla_py.hlo.ops.reduction import is_sum, sole_op
 from xla_py.hlo.reference import conversion, gathering, windows
 from xla_py.hlo.reference.calling import Evaluator
@@ -61,6 +70,19 @@ class _AtStarts(Instruction):
         return gathering.clamped_window(x, starts, sizes)
 
 
+def _under_window(operand: Instruction, sizes: Sequence[int]) -> tuple[Dimensions, Dimensions]:
+    """An array's dimensions and a window's. Where a window covers all, it cannot move."""
+    partial = [d for d, size in enumerate(sizes) if size != operand.dims[d]]
+    dims = kept(operand.dims, but=partial)
+    return dims, resized(dims, sizes, partial)
+
+
+def _sizes_on_part(sizes: Sequence[int], array: Instruction, part: Instruction) -> tuple[int, ...]:
+    """A window covers the part wherever it covered the array."""
+    triples = zip(sizes, array.dims, part.dims, strict=True)
+    return tuple(new if size == old else size for size, old, new in triples)
+
+
 def _check_fits(node: Instruction, what: str, sizes: Sequence[int], operand: Instruction) -> None:
     checks.one_per_dimension(node, what, sizes, operand)
     for size, bound in zip(sizes, operand.dims, strict=True):
@@ -79,6 +101,14 @@ class DynamicSlice(_AtStarts, opcode="dynamic-slice"):
         whole = tuple(d for d in shape.dynamic if sizes[d] == shape.dims[d] > 1)
         return Shape(shape.element_type, sizes, None, whole)
 
+    def dimension_rule(self) -> DimensionRule:
+        dims, window = _under_window(self.operand, self.dynamic_slice_sizes)
+        return DimensionRule([dims, *(whole(x.dims) for x in self.operands[1:])], [window])
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        sizes = _sizes_on_part(self.dynamic_slice_sizes, self.operand, operands[0])
+        return self.clone(operands, shape, dynamic_slice_sizes=sizes)
+
     def evaluate(self, *operands: Any) -> Array:
         return self._window(operands[0], operands[1:], self.dynamic_slice_sizes)
 
@@ -92,6 +122,10 @@ class DynamicUpdateSlice(_AtStarts, opcode="dynamic-update-slice"):
         checks.same_type(self, self.operand, self.update)
         self._check_window("the update", [max(size, 0) for size in self.update.dims])
         return self.operand.shape.without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        dims, window = _under_window(self.operand, self.update.dims)
+        return DimensionRule([dims, window, *(whole(x.dims) for x in self.operands[2:])], [dims])
 
     def evaluate(self, *operands: Any) -> Array:
         x, update, *starts = operands
@@ -133,6 +167,27 @@ def _check_index_map(
             f"but have {checks.braces(ours)} and {checks.braces(theirs)}"
         )
     return checks.extents(indices.shape, checks.other_dims(rank, (vector_dim,)))
+
+
+def _index_dimensions(
+    node: Gather | Scatter, dims: Dimensions, pairs: Iterable[tuple[int, int]], role: Role
+) -> tuple[Dimensions, Dimensions, Dimensions]:
+    """The operand's `dims`, now batched; those of the indices; and those that count vectors."""
+    operand = list(dims)
+    indices = [
+        dimension(size, Role.WHOLE if d == node.index_vector_dim else role)
+        for d, size in enumerate(node.indices.dims)
+    ]
+    for d, paired in pairs:
+        operand[d] = indices[paired] = dimension(node.operand.dims[d], Role.BATCHED)
+    return operand, indices, [dim for d, dim in enumerate(indices) if d != node.index_vector_dim]
+
+
+def _interleaved(batch: Dimensions, window: Dimensions, positions: Sequence[int]) -> Dimensions:
+    dims = list(batch)
+    for position, dim in zip(positions, window, strict=True):
+        dims.insert(position, dim)
+    return dims
 
 
 class Gather(Instruction, opcode="gather"):
@@ -187,6 +242,18 @@ class Gather(Instruction, opcode="gather"):
         for position, d in zip(self.offset_dims, window_dims, strict=True):
             parts.insert(position, (sizes[d], d in shape.dynamic and sizes[d] == shape.dims[d]))
         return checks.shape_of(shape.element_type, parts)
+
+    def dimension_rule(self) -> DimensionRule:
+        dims, window = _under_window(self.operand, self.slice_sizes)
+        dims = resized(dims, self.operand.dims, self.collapsed_slice_dims)
+        pairs = zip(self.operand_batching_dims, self.start_indices_batching_dims, strict=True)
+        dims, indices, batch = _index_dimensions(self, dims, pairs, Role.KEPT)
+        result = _interleaved(batch, [window[d] for d in self.window_dims], self.offset_dims)
+        return DimensionRule([dims, indices], [result])
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        sizes = _sizes_on_part(self.slice_sizes, self.operand, operands[0])
+        return self.clone(operands, shape, slice_sizes=sizes)
 
     def evaluate(self, *operands: Any) -> Array:
         x, indices = operands
@@ -289,6 +356,22 @@ class Scatter(Caller, opcode="scatter"):
         for position, d in zip(self.update_window_dims, window_dims, strict=True):
             sizes[d] = max(update.dims[position], 0)
         _check_fits(self, "the update window", sizes, self.operand)
+
+    def dimension_rule(self) -> DimensionRule:
+        update, count = self.updates[0], len(self.inputs)
+        positions = dict(zip(self.window_dims, self.update_window_dims, strict=True))
+        rank = self.operand.shape.rank
+        sizes = [update.dims[positions[d]] if d in positions else 1 for d in range(rank)]
+        dims, window = _under_window(self.operand, sizes)
+        dims = resized(dims, self.operand.dims, self.inserted_window_dims)
+        pairs = zip(self.input_batching_dims, self.scatter_indices_batching_dims, strict=True)
+        # Some of the updates have a total of their own only if the combiner has an identity.
+        has_totals = sole_op(self.to_apply) in (Add, Multiply, Maximum, Minimum, And, Or, Xor)
+        role = Role.CONTRACTED if has_totals else Role.WHOLE
+        dims, indices, batch = _index_dimensions(self, dims, pairs, role)
+        updates = _interleaved(batch, [window[d] for d in positions], self.update_window_dims)
+        operands = [*[dims] * count, indices, *[updates] * count]
+        return DimensionRule(operands, [dims] * count, self.to_apply, seeds=range(count))
 
     def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
         count = len(self.inputs)

@@ -9,8 +9,16 @@ import numpy as np
 
 from xla_py.hlo.attributes import OperandAlias, Syntax, WindowDim, attribute
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Role,
+    dimension,
+    whole,
+    windowed,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import pointwise
 from xla_py.hlo.ops.control import Fusion
 from xla_py.hlo.ops.elementwise import MathFunction
 from xla_py.hlo.ops.movement import Movement
@@ -51,6 +59,14 @@ class Windows(Movement, opcode="windows"):
         plain = [w._replace(pad_low=0, pad_high=0, base_dilation=1) for w in self.window]
         places = checks.windowed(self, checks.extents(self.operand.shape), plain)
         return self.operand.shape.with_dims([*(n for n, _ in places), *(w.size for w in plain)])
+
+    def dimension_rule(self) -> DimensionRule:
+        rank = len(self.window)
+        plain = [
+            WindowDim(w.size, w.stride, window_dilation=w.window_dilation) for w in self.window
+        ]
+        base, places = windowed(self.operand.dims, plain, self.dims[:rank])
+        return DimensionRule([base], [[*places, *whole(self.dims[rank:])]])
 
     def move(self, x: Array) -> Array:
         if x.shape != self.operand.dims:  # A caller may pass a dynamic array as a static one.
@@ -110,6 +126,18 @@ class Contract(Instruction, opcode="contract"):
         type = self.element_type if self.in_pairs else self.lhs.element_type
         return Shape(type, (sizes[d] for d in range(self.shape.rank)))
 
+    def dimension_rule(self) -> DimensionRule:
+        def role(label: int) -> Role:
+            if label >= self.shape.rank:
+                return Role.CONTRACTED
+            return (
+                Role.BATCHED if label in self.lhs_labels and label in self.rhs_labels else Role.KEPT
+            )
+
+        dims = [dimension(size, role(label)) for label, size in self.label_sizes.items()]
+        operands = [[dims[label] for label in side] for side in (self.lhs_labels, self.rhs_labels)]
+        return DimensionRule(operands, [dims[: self.shape.rank]])
+
     def evaluate(self, *operands: Any) -> Array:
         wide = np.float64 if self.element_type.kind is Kind.FLOAT else np.int64
         half = ElementType.BF16 if wide is np.float64 else ElementType.S16
@@ -137,6 +165,9 @@ class Prefix(Reduction, opcode="prefix"):
         checks.dimensions(self, "dimension", (self.dimension,), self.operand)
         return shape
 
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self, but=[self.dimension])
+
     def _reduce(self, xs: Sequence[Array], inits: Sequence[Array], combine: Lifted) -> list[Array]:
         totals = [np.moveaxis(x, self.dimension, 0) for x in xs]
         distance = 1
@@ -157,6 +188,9 @@ class Uninitialized(Instruction, opcode="uninitialized"):
 
     def infer_shape(self) -> Shape:
         return checks.array_result(self)
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self)
 
     def evaluate(self, *operands: Any) -> Array:
         return np.ones(self.dims, self.element_type.dtype)  # Not the zeros that it stands for.

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xla_py.hlo.attributes import DimLabels, Syntax, WindowDim, attribute
+from xla_py.hlo.dimensions import (
+    Dimension,
+    DimensionRule,
+    Dimensions,
+    Role,
+    batched,
+    dimension,
+    kept,
+    resized,
+    whole,
+    windowed,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import on_rows, unrelated
 from xla_py.hlo.ops.encodings import Scaling, Sparsity, scaling_of, sparsity_of
 from xla_py.hlo.reference import products
 from xla_py.hlo.reference.conversion import convert, precise
@@ -31,6 +47,13 @@ class _Product(Instruction):
         if checks.stated_shape(self) is not None:
             return checks.array_result(self).element_type
         return max(types, key=lambda t: (_PROMOTION_ORDER.index(t.kind), t.bits))
+
+    def _summed(self, size: int) -> Dimension:
+        """Partial sums are of no use once they are turned into truth values, or cut to integers."""
+        result, kinds = self.element_type.kind, {x.element_type.kind for x in self.operands[:2]}
+        lossless = Kind.PRED if result is Kind.PRED else Kind.PRED | Kind.INTEGER
+        adds_up = result in Kind.INEXACT or all(kind in lossless for kind in kinds)
+        return dimension(size, Role.CONTRACTED if adds_up else Role.WHOLE)
 
     def _check_equal_sizes(self, role: str, lhs: tuple[int, ...], rhs: tuple[int, ...]) -> None:
         sizes = [self.lhs.dims[d] for d in lhs], [self.rhs.dims[d] for d in rhs]
@@ -72,6 +95,25 @@ class _Contraction(_Product):
         parts = checks.extents(lhs.shape, self.lhs_batch_dims + self.lhs_free_dims)
         return checks.shape_of(element_type, parts + checks.extents(rhs.shape, self.rhs_free_dims))
 
+    def dimension_rule(self) -> DimensionRule:
+        return self._rule_for(self.lhs.dims, self.rhs.dims)
+
+    def _rule_for(
+        self, lhs_sizes: Sequence[int], rhs_sizes: Sequence[int], uncut: Sequence[int] = ()
+    ) -> DimensionRule:
+        """For a plain dot of these sizes, in which the `uncut` dimensions of lhs stay whole."""
+        lhs, rhs = list(kept(lhs_sizes)), list(kept(rhs_sizes))
+        for d in self.lhs_batch_dims:
+            lhs[d] = dimension(lhs_sizes[d], Role.BATCHED)
+        for d in self.lhs_contracting_dims:
+            lhs[d] = self._summed(lhs_sizes[d])
+        lhs = list(resized(lhs, lhs_sizes, uncut))
+        ours = self.lhs_batch_dims + self.lhs_contracting_dims
+        for d, paired in zip(ours, self.rhs_batch_dims + self.rhs_contracting_dims, strict=True):
+            rhs[paired] = lhs[d]
+        rows = [lhs[d] for d in self.lhs_batch_dims + self.lhs_free_dims]
+        return DimensionRule([lhs, rhs], [rows + [rhs[d] for d in self.rhs_free_dims]])
+
     def _contract(self, lhs: Array, rhs: Array) -> Array:
         """Any dimension of rhs that has none of the three roles comes last."""
         order = self.rhs_batch_dims + self.rhs_contracting_dims + self.rhs_free_dims
@@ -82,6 +124,37 @@ class _Contraction(_Product):
             len(self.lhs_contracting_dims),
             self.element_type,
         )
+
+
+class _Stored(NamedTuple):
+    """An operand that holds one side of a dot, or that side's scales, zeros or slots."""
+
+    side: int
+    blocks: Sequence[int | None]
+    """How many equal parts each dimension can be cut into; None if one value serves all of it."""
+
+
+def _in_blocks(node: Instruction, plain: DimensionRule, stored: Sequence[_Stored]) -> DimensionRule:
+    """The rule of a dot whose operands may be cut only between blocks."""
+    parts = {dim: dim[0].size for array in plain.operands for dim in array}
+    for side, blocks in stored:
+        for dim, count in zip(plain.operands[side], blocks, strict=False):
+            parts[dim] = math.gcd(parts[dim], count or 0)
+    outer = {dim: dimension(count, dim[0].role) for dim, count in parts.items()}
+
+    @functools.cache
+    def split(dim: Dimension, size: int) -> Dimension:
+        inner = size // max(parts[dim], 1)
+        return outer[dim] + (dimension(inner, Role.WHOLE) if inner > 1 else ())
+
+    operands = [
+        [
+            () if count is None else split(dim, size)
+            for dim, count, size in zip(plain.operands[side], blocks, x.dims, strict=False)
+        ]
+        for x, (side, blocks) in zip(node.operands, stored, strict=True)
+    ]
+    return DimensionRule(operands, [list(map(split, plain.results[0], node.dims))])
 
 
 class Dot(_Contraction, opcode="dot"):
@@ -120,6 +193,24 @@ class DotGeneral(_Contraction, opcode="dot-general"):
             self.fail(f"takes {len(used)} operands, but has {len(self.operands)}")
         return _Contraction.infer_shape(self.clone(dense))
 
+    def dimension_rule(self) -> DimensionRule:
+        dense = [list(x.dims) for x in self.operands[:2]]
+        stored = {side: _Stored(side, x.dims) for side, x in enumerate(self.operands[:2])}
+        for side, (scaling, sparsity) in enumerate(self.encodings):
+            sizes, own = self.operands[side].dims, []
+            if scaling:
+                blocks = scaling.parts(sizes, self.operands[scaling.scale].dims)
+                own += [(i, blocks) for i in (scaling.scale, scaling.zero) if i is not None]
+            if sparsity:
+                dense[side][sparsity.dimension] *= sparsity.group
+                own.append((sparsity.slots, sparsity.parts(sizes)))
+            for i, blocks in own:
+                if stored.setdefault(i, _Stored(side, blocks)) != (side, blocks):
+                    return unrelated(self)  # One operand plays two parts.
+        return _in_blocks(
+            self, self._rule_for(dense[0], dense[1]), [stored[i] for i in sorted(stored)]
+        )
+
     def evaluate(self, *operands: Any) -> Array:
         dense = list(operands[:2])
         for i, (scaling, sparsity) in enumerate(self.encodings):
@@ -148,6 +239,12 @@ class ScaledDot(_Contraction, opcode="scaled-dot"):
                     f"but {checks.describe(scale)} and {checks.describe(operand)}"
                 )
         return super().infer_shape()
+
+    def dimension_rule(self) -> DimensionRule:
+        stored = [_Stored(side, x.dims) for side, x in enumerate(self.operands[:2])]
+        for side, scale in enumerate(self.operands[2:]):
+            stored.append(_Stored(side, [None if count == 1 else count for count in scale.dims]))
+        return _in_blocks(self, super().dimension_rule(), stored)
 
     def evaluate(self, *operands: Any) -> Array:
         lhs, rhs = map(products.scale_blocks, operands[:2], operands[2:])
@@ -200,6 +297,15 @@ class RaggedDot(_Contraction, opcode="ragged-dot"):
             self.lhs_contracting_dims if contracted else self.lhs_free_dims
         )
         return order[: order.index(ragged)]
+
+    def dimension_rule(self) -> DimensionRule:
+        (ragged,), groups = self.lhs_ragged_dims, dimension(self.group_sizes.dims[-1], Role.WHOLE)
+        uncut = () if ragged in self.lhs_batch_dims else (ragged,)
+        (lhs, rhs), (result,), *_ = self._rule_for(self.lhs.dims, self.rhs.dims, uncut)
+        rhs = [groups if d in self.rhs_group_dims else dim for d, dim in enumerate(rhs)]
+        lists = [lhs[d] for d in self._leading_dims] if self.group_sizes.shape.rank > 1 else []
+        result = [groups, *result] if ragged in self.lhs_contracting_dims else result
+        return DimensionRule([lhs, rhs, [*lists, groups]], [result])
 
     def evaluate(self, *operands: Any) -> Array:
         lhs, rhs, sizes = operands
@@ -293,6 +399,42 @@ class Convolution(_Product, opcode="convolution"):
             if size % groups and size != UNBOUNDED:
                 self.fail(f"cannot split {what}, of size {size}, into {groups} groups")
 
+    def dimension_rule(self) -> DimensionRule:
+        if self.sparsity_config:
+            return unrelated(self)
+        _, *spatial, _ = (self.lhs.dims[d] for d in self.input_order)
+        *taps, inputs, outputs = (self.rhs.dims[d] for d in self.kernel_order)
+        batch, *counts, _ = (self.dims[d] for d in self.output_order)
+        base, places = windowed(spatial, self.window, counts)
+        groups = self.feature_group_count * self.batch_group_count
+        group = dimension(groups, Role.BATCHED) if groups > 1 else ()
+        rows, summed = dimension(batch), self._summed(inputs)
+        features = group + dimension(outputs // groups)
+        if self.batch_group_count > 1:
+            lhs = [group + rows, *base, summed]
+        else:
+            lhs = [rows, *base, group + summed]
+        rhs = [*whole(taps), summed, features]
+        return DimensionRule(
+            [_in_order(lhs, self.input_order), _in_order(rhs, self.kernel_order)],
+            [_in_order([rows, *places, features], self.output_order)],
+        )
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        (lhs, rhs), labels = operands, self.dim_labels
+
+        def groups(count: int, grouped: int, each: int) -> int:
+            return grouped // each if each else count
+
+        features = lhs.dims[labels.input_feature], rhs.dims[labels.kernel_input_feature]
+        batches = lhs.dims[labels.input_batch], shape.dims[labels.output_batch]
+        return self.clone(
+            operands,
+            shape,
+            feature_group_count=groups(self.feature_group_count, *features),
+            batch_group_count=groups(self.batch_group_count, *batches),
+        )
+
     def evaluate(self, *operands: Any) -> Array:
         if self.sparsity_config:
             self.unsupported("a sparse convolution cannot run")
@@ -305,6 +447,10 @@ class Convolution(_Product, opcode="convolution"):
             self.element_type,
         )
         return convert(result, self.element_type).transpose(np.argsort(self.output_order))
+
+
+def _in_order(dims: Dimensions, positions: Sequence[int]) -> Dimensions:
+    return [dims[positions.index(d)] for d in range(len(dims))]
 
 
 class Fft(Instruction, opcode="fft"):
@@ -340,6 +486,9 @@ class Fft(Instruction, opcode="fft"):
         result = spectrum if real_input else spectrum.component
         return Shape(result, (*shape.dims[:-1], after[-1]), None, shape.dynamic)
 
+    def dimension_rule(self) -> DimensionRule:
+        return on_rows(self, len(self.fft_length), Role.BATCHED)
+
     def evaluate(self, *operands: Any) -> Array:
         x, axes = precise(operands[0]), range(-len(self.fft_length), 0)
         if x.size == 0 or self.shape.size == 0:
@@ -368,6 +517,10 @@ class Cholesky(Instruction, opcode="cholesky"):
     def infer_shape(self) -> Shape:
         return _square_matrices(self, self.operand).without_layouts()
 
+    def dimension_rule(self) -> DimensionRule:
+        dims = [*batched(self.dims[:-2]), *[dimension(self.dims[-1], Role.WHOLE)] * 2]
+        return DimensionRule([dims], [dims])
+
     def evaluate(self, *operands: Any) -> Array:
         a = precise(operands[0])
         factor = products.cholesky(a) if self.lower else products.cholesky(a.mT).mT
@@ -395,6 +548,12 @@ class TriangularSolve(Instruction, opcode="triangular-solve"):
                 f"match a, but {checks.describe(self.a)} and {checks.describe(self.b)}"
             )
         return self.b.shape.without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        batch, order = batched(self.dims[:-2]), dimension(self.a.dims[-1], Role.WHOLE)
+        systems = dimension(self.dims[-1 if self.left_side else -2])
+        b = [*batch, order, systems] if self.left_side else [*batch, systems, order]
+        return DimensionRule([[*batch, order, order], b], [b])
 
     def evaluate(self, *operands: Any) -> Array:
         a, b = map(precise, operands)

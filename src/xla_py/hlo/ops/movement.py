@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from xla_py.hlo.attributes import PadDim, SliceDim, Syntax, attribute
+from xla_py.hlo.attributes import PadDim, SliceDim, Syntax, WindowDim, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Role,
+    kept,
+    regrouped,
+    resized,
+    windowed,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import on_rows, unrelated
 from xla_py.hlo.reference import conversion, windows
 from xla_py.hlo.shape import UNBOUNDED, Shape
 from xla_py.hlo.types import Array, Kind
@@ -49,6 +58,10 @@ class Broadcast(Movement, opcode="broadcast"):
                 )
         return _of_operand_type(self)
 
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.dims)
+        return DimensionRule([[dims[d] for d in self.dimensions]], [dims])
+
     def move(self, x: Array) -> Array:
         sizes = dict(zip(self.dimensions, x.shape, strict=True))
         x = x.transpose(sorted(range(x.ndim), key=self.dimensions.__getitem__))
@@ -78,6 +91,10 @@ class Reshape(Movement, opcode="reshape"):
                 f"but {checks.describe(self.operand)}, which has {source.size}"
             )
         return _of_operand_type(self)
+
+    def dimension_rule(self) -> DimensionRule:
+        before, after = regrouped(self.operand.dims, self.dims)
+        return DimensionRule([before], [after])
 
     def move(self, x: Array) -> Array:
         if x.shape == self.operand.dims:
@@ -131,6 +148,10 @@ class Transpose(Movement, opcode="transpose"):
         shape = self.operand.shape
         return checks.shape_of(shape.element_type, checks.extents(shape, self.dimensions))
 
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.operand.dims)
+        return DimensionRule([dims], [[dims[d] for d in self.dimensions]])
+
     def move(self, x: Array) -> Array:
         return x.transpose(self.dimensions)
 
@@ -142,6 +163,10 @@ class Reverse(Movement, opcode="reverse"):
     def infer_shape(self) -> Shape:
         checks.dimensions(self, "dimensions", self.dimensions, self.operand)
         return checks.array(self, self.operand).without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.dims, self.dimensions, Role.PERMUTED)
+        return DimensionRule([dims], [dims])
 
     def move(self, x: Array) -> Array:
         return np.flip(x, self.dimensions) if self.dimensions else x
@@ -162,6 +187,10 @@ class Shuffle(Instruction, opcode="shuffle"):
         if len(self.shifts) != len(self.dimensions):
             self.fail(f"has {len(self.dimensions)} dimensions, but {len(self.shifts)} shifts")
         return shape.without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.dims, self.dimensions, Role.PERMUTED)
+        return DimensionRule([dims], [dims])
 
     def evaluate(self, *operands: Any) -> Array:
         x: Array = operands[0]
@@ -190,6 +219,19 @@ class Slice(Movement, opcode="slice"):
             parts.append((count, d in shape.dynamic and count != 1 and size != UNBOUNDED))
         return checks.shape_of(shape.element_type, parts)
 
+    def dimension_rule(self) -> DimensionRule:
+        window = [
+            WindowDim(1, stride, -start, limit - size)
+            for (start, limit, stride), size in zip(self.slice, self.operand.dims, strict=True)
+        ]
+        base, places = windowed(self.operand.dims, window, self.dims)
+        return DimensionRule([base], [places])
+
+    def on_parts(self, operands: Sequence[Instruction], shape: Shape) -> Self:
+        sizes = zip(self.slice, self.dims, shape.dims, strict=True)
+        ranges = tuple(part if new == old else SliceDim(0, new) for part, old, new in sizes)
+        return self.clone(operands, shape, slice=ranges)
+
     def move(self, x: Array) -> Array:
         return windows.cut(x, (slice(*part) for part in self.slice))
 
@@ -216,6 +258,11 @@ class Pad(Instruction, opcode="pad"):
                 self.fail(f"padding leaves dimension {d} with the negative size {padded}")
             dims.append(UNBOUNDED if size == UNBOUNDED else padded)
         return Shape(shape.element_type, dims, None, shape.dynamic)
+
+    def dimension_rule(self) -> DimensionRule:
+        window = [WindowDim(1, 1, low, high, gap + 1) for low, high, gap in self.padding]
+        base, places = windowed(self.operand.dims, window, self.dims)
+        return DimensionRule([base, ()], [places])
 
     def evaluate(self, *operands: Any) -> Array:
         return windows.pad(operands[0], operands[1], self.padding)
@@ -248,6 +295,12 @@ class Concatenate(Instruction, opcode="concatenate"):
             parts[axis] = UNBOUNDED if UNBOUNDED in (a, b) else a + b, a_dynamic or b_dynamic
         return checks.shape_of(first.element_type, parts)
 
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.dims, but=self.dimensions)
+        return DimensionRule(
+            [resized(dims, x.dims, self.dimensions) for x in self.operands], [dims]
+        )
+
     def evaluate(self, *operands: Any) -> Array:
         return np.concatenate(operands, self.dimension)
 
@@ -274,6 +327,9 @@ class BitcastConvert(Movement, opcode="bitcast-convert"):
             )
         return checks.shape_of(target, parts)
 
+    def dimension_rule(self) -> DimensionRule:
+        return on_rows(self, inner=int(self.operand.shape.rank > self.shape.rank))
+
     def move(self, x: Array) -> Array:
         added = self.shape.rank - self.operand.shape.rank
         dims = x.shape[:-1] if added < 0 else x.shape + self.dims[-1:] * added
@@ -295,6 +351,20 @@ class Bitcast(Movement, opcode="bitcast"):
                 f"but {checks.describe(self.operand)}, which takes {source.nbytes}"
             )
         return shape
+
+    def dimension_rule(self) -> DimensionRule:
+        shapes = self.operand.shape, self.shape
+        if (
+            any(not s.is_array or s.is_tiled for s in shapes)
+            or len({s.element_type.bits for s in shapes}) > 1
+        ):
+            return unrelated(self)
+        in_memory = regrouped(*([s.dims[d] for d in s.minor_to_major[::-1]] for s in shapes))
+        before, after = (
+            [dims[-1 - s.minor_to_major.index(d)] for d in range(s.rank)]
+            for s, dims in zip(shapes, in_memory, strict=True)
+        )
+        return DimensionRule([before], [after])
 
     def move(self, x: Array) -> Array:
         source, shape = self.operand.shape, self.shape

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xla_py.hlo.attributes import Syntax, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Dimensions,
+    kept,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
 from xla_py.hlo.reference.conversion import convert, precise
@@ -19,6 +24,7 @@ class BatchNorm(Instruction):
     scale = Operand(1)
     epsilon: float = attribute(Syntax.FLOAT)
     feature_index: int = attribute(Syntax.INT)
+    _takes_statistics: ClassVar[bool] = True
 
     @property
     def batch_dims(self) -> tuple[int, ...]:
@@ -32,6 +38,15 @@ class BatchNorm(Instruction):
         for operand in vectors:
             checks.operand_is(self, "an operand with an element per feature", operand, vector)
         return shape.without_layouts(), vector
+
+    def dimension_rule(self) -> DimensionRule:
+        dims = kept(self.operand.dims, but=self.batch_dims if self._takes_statistics else ())
+
+        def of(shape: Shape) -> Dimensions:
+            return dims if shape.rank > 1 else [dims[self.feature_index]]
+
+        results = [of(leaf) for _, leaf in self.shape.leaves()]
+        return DimensionRule([of(x.shape) for x in self.operands], results)
 
     def _spread(self, vector: Array) -> Array:
         return np.expand_dims(precise(vector), self.batch_dims)
@@ -52,6 +67,7 @@ class BatchNorm(Instruction):
 
 class BatchNormInference(BatchNorm, opcode="batch-norm-inference"):
     arity = 5
+    _takes_statistics = False
     offset = Operand(2)
     mean = Operand(3)
     variance = Operand(4)

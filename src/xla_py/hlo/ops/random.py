@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from xla_py.hlo.attributes import Syntax, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
-from xla_py.hlo.ops.base import Effect
+from xla_py.hlo.ops.base import Effect, pointwise, unrelated
 from xla_py.hlo.reference import random_bits
 from xla_py.hlo.reference.conversion import from_bits
 from xla_py.hlo.shape import Shape
@@ -29,6 +32,9 @@ class Rng(Effect, opcode="rng"):
             checks.array(self, operand, kinds)
             checks.operand_is(self, "each operand", operand, Shape(self.element_type))
         return self.shape
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self)
 
     def evaluate(self, *operands: Any) -> Array:
         draw = random_bits.normal if self.distribution == "rng_normal" else random_bits.uniform
@@ -53,6 +59,10 @@ class RngBitGenerator(Instruction, opcode="rng-bit-generator"):
             self.fail(f"gives a state and an array, but its shape is written {self.shape}")
         return Shape.tuple_of([state.without_layouts(), self.shape.elements[1]])
 
+    def dimension_rule(self) -> DimensionRule:
+        """The bits depend on their position, and the next state on their number."""
+        return unrelated(self)
+
     def evaluate(self, *operands: Any) -> Any:
         output = self.shape.elements[1] if self.shape.is_tuple else self.shape
         state, element_type = self.operand.shape, output.element_type
@@ -76,6 +86,9 @@ class RngGetAndUpdateState(Effect, opcode="rng-get-and-update-state"):
 
     def infer_shape(self) -> Shape:
         return Shape(ElementType.U64, (2,))
+
+    def dimension_rule(self) -> DimensionRule:
+        return unrelated(self)
 
     def evaluate(self, *operands: Any) -> Array:
         return random_bits.advance_hidden_counter(self.delta)

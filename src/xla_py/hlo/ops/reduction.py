@@ -9,9 +9,15 @@ import numpy as np
 
 from xla_py.hlo.attributes import Syntax, WindowDim, attribute
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Role,
+    kept,
+    windowed,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
-from xla_py.hlo.ops.base import Caller, pack
+from xla_py.hlo.ops.base import Caller, on_rows, pack, pointwise
 from xla_py.hlo.ops.elementwise import Add
 from xla_py.hlo.reference import conversion, reductions, sorting, windows
 from xla_py.hlo.reference.calling import Evaluator, Lifted
@@ -47,6 +53,9 @@ class Map(Caller, opcode="map"):
         if result.dims or not result.is_array:
             self.fail(f"{self.to_apply.name} must give a scalar, but gives {result}")
         return shape.with_type(result.element_type)
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self)
 
     def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
         return evaluator.lift(self.to_apply)(operands)[0]
@@ -104,6 +113,12 @@ class Reduce(Reduction, opcode="reduce"):
         checks.dimensions(self, "dimensions", self.dimensions, self.operand)
         return shape
 
+    def dimension_rule(self) -> DimensionRule:
+        dims, count = kept(self.operand.dims, self.dimensions, Role.CONTRACTED), len(self.inputs)
+        results = [[dims[d] for d in self.kept_dims]] * count
+        inits = range(count, 2 * count)
+        return DimensionRule([*[dims] * count, *[()] * count], results, self.to_apply, seeds=inits)
+
     def _reduce(self, xs: Sequence[Array], inits: Sequence[Array], combine: Lifted) -> list[Array]:
         return reductions.reduce(xs, inits, self.dimensions, combine)
 
@@ -116,6 +131,11 @@ class ReduceWindow(Reduction, opcode="reduce-window"):
 
     def infer_shape(self) -> Shape:
         return self._infer(lambda base: checks.windowed(self, checks.extents(base), self.window))
+
+    def dimension_rule(self) -> DimensionRule:
+        count, (_, result) = len(self.inputs), next(self.shape.leaves())
+        base, places = windowed(self.operand.dims, self.window, result.dims)
+        return DimensionRule([*[base] * count, *[()] * count], [places] * count)
 
     def _reduce(self, xs: Sequence[Array], inits: Sequence[Array], combine: Lifted) -> list[Array]:
         return reductions.reduce_window(xs, inits, self.window, combine)
@@ -142,6 +162,10 @@ class SelectAndScatter(Caller, opcode="select-and-scatter"):
         checks.signature(self, self.select, [scalar, scalar], _PRED)
         checks.combiner(self, self.scatter, [self.source])
         return shape.without_layouts()
+
+    def dimension_rule(self) -> DimensionRule:
+        base, places = windowed(self.dims, self.window, self.source.dims)
+        return DimensionRule([base, places, ()], [base])
 
     def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
         x, source, init = operands
@@ -173,6 +197,9 @@ class Sort(Caller, opcode="sort"):
         checks.signature(self, self.to_apply, scalars, _PRED)
         return checks.one_or_tuple([operand.shape.without_layouts() for operand in self.operands])
 
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self, but=self.dimensions)
+
     def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
         return pack(sorting.sort(operands, self.dimension, evaluator.lift(self.to_apply)))
 
@@ -195,6 +222,9 @@ class Topk(Instruction, opcode="topk"):
         parts = [*checks.extents(shape)[:-1], (self.k, shape.rank - 1 in shape.dynamic)]
         values = checks.shape_of(shape.element_type, parts)
         return Shape.tuple_of([values, values.with_type(ElementType.S32)])
+
+    def dimension_rule(self) -> DimensionRule:
+        return on_rows(self, inner=1)
 
     def evaluate(self, *operands: Any) -> Any:
         return sorting.top_k(operands[0], self.k, self.largest)

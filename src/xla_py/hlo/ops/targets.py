@@ -4,10 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+    Role,
+)
 from xla_py.hlo.instruction import OPS, Instruction
 from xla_py.hlo.ops import checks
+from xla_py.hlo.ops.base import on_rows, passing_on, pointwise
 from xla_py.hlo.shape import Shape
+from xla_py.hlo.sharding import shardy
 from xla_py.hlo.types import ElementType, Kind
+from xla_py.runtime import ffi_attributes
+
+TO_SHARDS = ("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape")
+"""Custom-call targets that enter a manual computation."""
+
+TO_WHOLE = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
+"""Those that leave one."""
+
+MARKERS = frozenset(
+    {
+        *TO_SHARDS,
+        *TO_WHOLE,
+        "LayoutConstraint",
+        "MoveToDevice",
+        "MoveToHost",
+        "Pin",
+        "PinToDevice",
+        "SetBound",
+        "Sharding",
+        "Unpin",
+        "annotate_device_placement",
+        "xla.sdy.FuncResultSharding",
+        "xla.sdy.PropagationBarrier",
+        "xla.sdy.ShardingGroup",
+    }
+)
+"""Custom-call targets that are notes to the compiler: on one device they give their operands."""
+
+ALLOCATIONS = frozenset({"AllocateBuffer", "CreateBuffer"})
+"""Custom-call targets that give an array of unspecified contents, as `lax.empty` does."""
 
 MATH_TARGETS = {
     f"{platform}_{opcode}_ffi": opcode
@@ -21,6 +57,24 @@ def math_op(node: Instruction) -> Instruction | None:
     """The op that `node` stands for, unattached, if it is a call of one of `MATH_TARGETS`."""
     opcode = MATH_TARGETS.get(getattr(node, "custom_call_target", ""))
     return OPS[opcode](*node.operands, shape=node.shape, name=node.name) if opcode else None
+
+
+def rule_of_target(node: Instruction, target: str, config: str) -> DimensionRule | None:
+    """What we know of a custom call's dimensions, or else what it states itself."""
+    if target in MARKERS:
+        given = [leaf for x in node.operands for _, leaf in x.shape.leaves()]
+        results = [leaf for _, leaf in node.shape.leaves()]
+        is_border = target in TO_SHARDS + TO_WHOLE
+        return passing_on(node) if given[: len(results)] == results and not is_border else None
+    if target in MATH_TARGETS or (target in ALLOCATIONS and node.shape.is_array):
+        return pointwise(node)
+    if target in ("TopK", "xla_py.sort"):
+        return on_rows(node, inner=1)
+    if target == "xla_py.fft":
+        return on_rows(node, int(ffi_attributes.parse(config)["rank"]), Role.BATCHED)
+    if target.startswith(("lapack_", "tridiagonal_solve_")) and target.endswith("_ffi"):
+        return on_rows(node, 2, Role.BATCHED)
+    return shardy.stated_rule(node)
 
 
 def check_signature(node: Instruction, target: str) -> None:

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from xla_py.hlo.attributes import Syntax, attribute
+from xla_py.hlo.dimensions import (
+    DimensionRule,
+)
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.literal import Literal
 from xla_py.hlo.ops import checks
-from xla_py.hlo.ops.base import Identity
+from xla_py.hlo.ops.base import Identity, pointwise, unrelated
 from xla_py.hlo.reference.conversion import convert
 from xla_py.hlo.shape import TOKEN, Shape
 from xla_py.hlo.types import Array
@@ -28,6 +31,9 @@ class Constant(Instruction, opcode="constant"):
     def infer_shape(self) -> Shape:
         return self.literal.shape
 
+    def dimension_rule(self) -> DimensionRule:
+        return unrelated(self)
+
     def evaluate(self, *operands: Any) -> Any:
         return self.value
 
@@ -43,6 +49,9 @@ class Iota(Instruction, opcode="iota"):
         shape = checks.array_result(self)
         checks.dimensions(self, "iota_dimension", (self.iota_dimension,), self)
         return shape
+
+    def dimension_rule(self) -> DimensionRule:
+        return pointwise(self, but=[self.iota_dimension])
 
     def evaluate(self, *operands: Any) -> Array:
         if not self.shape.size:

@@ -6,7 +6,6 @@ the whole of each array, except that elementwise ops stay on the shards that the
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +16,18 @@ from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module, Signature
-from xla_py.hlo.ops.targets import math_op
+from xla_py.hlo.ops.targets import TO_SHARDS, TO_WHOLE, math_op
 from xla_py.hlo.shape import Shape
-from xla_py.hlo.sharding import Sharding, parse_manual_shardings, parse_shardings
+from xla_py.hlo.sharding import (
+    ArraySharding,
+    Maximal,
+    OnMesh,
+    Placement,
+    Sharding,
+    TupleSharding,
+    placements,
+    shardy,
+)
 from xla_py.passes.dce import dce
 from xla_py.passes.devices.shards import Whole, gathered, shard_of, whole_of
 from xla_py.passes.editing import element, laid_out_as, make_tuple
@@ -29,26 +37,24 @@ from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 from xla_py.passes.simplify.plumbing import forward_element
 
-_TO_SHARDS = ("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape")
-_TO_WHOLE = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
 _MANUAL_BODY = "xla.sdy.manual_computation_body"
 
 
 class Boundary(NamedTuple):
-    """The sharding of each leaf of the parameters and of the result, depth first."""
+    """The placement of each leaf of the parameters and of the result, depth first."""
 
-    parameters: tuple[Sharding, ...]
-    results: tuple[Sharding, ...]
+    parameters: tuple[Placement, ...]
+    results: tuple[Placement, ...]
 
 
 def is_whole_program(module: Module) -> bool:
     """Whether its shapes are of whole arrays, rather than of shards as after XLA's partitioner."""
     nodes = [node for computation in module.computations for node in computation]
-    if any(_target(node) in _TO_SHARDS + _TO_WHOLE for node in nodes):
+    if any(_target(node) in TO_SHARDS + TO_WHOLE for node in nodes):
         return True
     if module.annotations.get("is_scheduled") == "true" or any(map(_sees_partitions, nodes)):
         return False
-    return any(_annotation(node, "sharding") for node in nodes)
+    return any(node.annotation("sharding") for node in nodes)
 
 
 def needs_devices(module: Module) -> bool:
@@ -59,7 +65,7 @@ def needs_devices(module: Module) -> bool:
 def sees_devices(module: Module) -> bool:
     return any(
         isinstance(node, ops.Collective | ops.ReplicaId | ops.PartitionId)
-        or _target(node) in _TO_SHARDS + _TO_WHOLE
+        or _target(node) in TO_SHARDS + TO_WHOLE
         for computation in module.computations
         for node in computation
     )
@@ -81,8 +87,8 @@ def _sees_partitions(node: Instruction) -> bool:
 
 def partition(module: Module) -> Boundary:
     """Rewrites the module in place, for the number of partitions that it states."""
-    grid, whole = Grid.of(module), module.signature
-    stated_results = _stated(module.entry.root, grid)
+    grid, whole, root = Grid.of(module), module.signature, module.entry.root
+    stated_results = _stated(root, root.sharding, root.shape, grid)
     _place_random_draws(module)
     inline_calls(module)
     entry = module.entry
@@ -100,7 +106,7 @@ def partition(module: Module) -> Boundary:
 
     leaves = list(_leaves(entry.root))
     results = [
-        stated or (x.sharding if isinstance(x, Whole) else _replicated(x.shape, grid))
+        stated or (x.placement if isinstance(x, Whole) else _replicated(x.shape, grid))
         for x, stated in zip(leaves, stated_results, strict=True)
     ]
     entry.root = _packed(entry.root.shape, map(shard_of, leaves, results))
@@ -122,19 +128,18 @@ def partition(module: Module) -> Boundary:
     }
     for computation in module.computations:
         for node in computation:
-            node.annotations = tuple(pair for pair in node.annotations if pair[0] != "sharding")
+            node.sharding = None
     return Boundary(tuple(leaf for each in parameters for leaf in each), tuple(results))
 
 
-def _shard_parameter(entry: Computation, node: ops.Parameter, grid: Grid) -> list[Sharding]:
+def _shard_parameter(entry: Computation, node: ops.Parameter, grid: Grid) -> list[Placement]:
     shapes = [leaf for _, leaf in node.shape.leaves()]
-    pairs = zip(_stated(node, grid), shapes, strict=True)
-    shardings = [stated or _replicated(shape, grid) for stated, shape in pairs]
-    if not all(sharding.is_replicated for sharding in shardings):
-        local = entry.add(node.clone(shape=_shard_shape(node.shape, iter(shardings))))
-        entry.replace(node, _packed(node.shape, map(whole_of, _leaves(local), shardings, shapes)))
+    placed = _placed(node, node.sharding, node.shape, grid)
+    if not all(placement.is_replicated for placement in placed):
+        local = entry.add(node.clone(shape=_shard_shape(node.shape, iter(placed))))
+        entry.replace(node, _packed(node.shape, map(whole_of, _leaves(local), placed, shapes)))
         entry.remove(node)
-    return shardings
+    return placed
 
 
 def _place_random_draws(module: Module) -> None:
@@ -146,8 +151,8 @@ def _place_random_draws(module: Module) -> None:
 
     for computation in post_order([module.entry], automatic_callees):
         for node in computation:
-            if isinstance(node, ops.Rng) and "manual" not in _annotation(node, "sharding"):
-                node.annotations = (("sharding", "{maximal device=0}"),)
+            if isinstance(node, ops.Rng) and not any(s.is_manual for s in _entries(node)):
+                node.sharding = Maximal(0)
 
 
 def _note_shardings_of_operands(module: Module) -> None:
@@ -155,61 +160,66 @@ def _note_shardings_of_operands(module: Module) -> None:
     for computation in module.computations:
         for node in computation:
             if _target(node) == "SPMDFullToShardShape" and node.operands:
-                node.annotations = (("sharding", _annotation(node.operands[0], "sharding")),)
+                node.sharding = node.operands[0].sharding
 
 
 def _cross_border(module: Module, grid: Grid, node: ops.CustomCall) -> Instruction | None:
     """Enters or leaves a manual computation."""
-    entering = node.custom_call_target in _TO_SHARDS
-    if not entering and node.custom_call_target not in _TO_WHOLE:
+    entering = node.custom_call_target in TO_SHARDS
+    if not entering and node.custom_call_target not in TO_WHOLE:
         return None
     given = [leaf for operand in node.operands for leaf in _leaves(operand)]
     shapes = [leaf for _, leaf in node.shape.leaves()]
     if not shapes:
         return make_tuple([])
-    shardings = _border_shardings(module, grid, node, entering)
-    if not len(given) == len(shapes) == len(shardings):
-        node.fail(f"has {len(given)} operands, {len(shapes)} results, {len(shardings)} shardings")
+    if len(given) != len(shapes):
+        node.fail(f"has {len(given)} operands, but {len(shapes)} results")
+    wholes = [x.shape for x in given] if entering else shapes
+    placed = _border_placements(module, grid, node, entering, wholes)
     results = []
-    for x, shape, sharding in zip(given, shapes, shardings, strict=True):
+    for x, shape, placement in zip(given, shapes, placed, strict=True):
         whole, shard = (x.shape, shape) if entering else (shape, x.shape)
-        if len(sharding.tiles) != whole.rank or sharding.shard_shape(whole) != shard:
-            node.unsupported(f"{sharding} does not cut {whole} into shards of {shard}")
-        result = shard_of(x, sharding) if entering else whole_of(x, sharding, shape)
+        if placement.shard_shape(whole) != shard:
+            node.unsupported(f"{placement} does not cut {whole} into shards of {shard}")
+        result = shard_of(x, placement) if entering else whole_of(x, placement, shape)
         # Inside, values differ between partitions, so no op there may be moved to a shard.
         results.append(ops.Copy(result) if entering and isinstance(result, Whole) else result)
     return _packed(node.shape, iter(results))
 
 
-def _border_shardings(
-    module: Module, grid: Grid, node: ops.CustomCall, entering: bool
-) -> list[Sharding]:
+def _border_placements(
+    module: Module, grid: Grid, node: ops.CustomCall, entering: bool, wholes: list[Shape]
+) -> list[Placement]:
     if node.custom_call_target.startswith("SPMD"):
-        return [stated or _replicated(node.shape, grid) for stated in _stated(node, grid)]
-    text = _frontend(node, "xla.sdy.in_shardings" if entering else "xla.sdy.out_shardings")
-    manual = _frontend(node, "xla.sdy.manual_axes")
-    meshes = module.annotations.get("frontend_attributes", "")
-    try:
-        return parse_manual_shardings(text, manual, meshes, grid.partitions)
-    except ValueError as error:
-        node.unsupported(f"cannot use its shardings: {error}")
+        sharding = node.sharding
+    else:
+        stated = shardy.attributes_of(node, shardy.meshes_of(module))
+        sharding = TupleSharding(
+            tuple(
+                each.along(stated.manual_axes) if isinstance(each, OnMesh) else each
+                for each in (stated.in_shardings if entering else stated.out_shardings)
+            )
+        )
+        if len(sharding.leaves) != len(wholes):
+            node.fail(f"has {len(wholes)} arrays, but {len(sharding.leaves)} shardings")
+    return _placed(node, sharding, Shape.tuple_of(wholes), grid)
 
 
 def _stay_on_shards(node: ops.Elementwise) -> Instruction | None:
     source = next((x for x in node.operands if isinstance(x, Whole)), None)
     if source is None:
         return None
-    shards = [shard_of(x, source.sharding) if x.dims else x for x in node.operands]
+    shards = [shard_of(x, source.placement) if x.dims else x for x in node.operands]
     local = node.clone(shards, Shape(node.element_type, source.operand.dims))
-    return whole_of(local, source.sharding, node.shape)
+    return whole_of(local, source.placement, node.shape)
 
 
 def _run_on_one_device(grid: Grid, node: Instruction) -> Instruction | None:
     """An op that is placed on one device, as JAX's callbacks are, runs there and only there."""
-    placed = re.search(r"maximal\s+device=(\d+)", _annotation(node, "sharding"))
-    if not placed:
+    home = next((s.device for s in _entries(node) if isinstance(s, Maximal)), None)
+    if home is None:
         return None
-    if (home := int(placed[1])) >= grid.partitions:
+    if not 0 <= home < grid.partitions:
         node.fail(f"is placed on device {home}, but num_partitions is {grid.partitions}")
     state = make_tuple(node.operands)
 
@@ -231,22 +241,35 @@ def _run_on_one_device(grid: Grid, node: Instruction) -> Instruction | None:
     return _packed(node.shape, (share(x) if x.shape.is_array else x for x in leaves))
 
 
-def _stated(node: Instruction, grid: Grid) -> list[Sharding | None]:
-    text = _annotation(node, "sharding")
+def _entries(node: Instruction) -> tuple[ArraySharding, ...]:
+    return sharding.leaves if (sharding := node.sharding) else ()
+
+
+def _stated(
+    node: Instruction, sharding: Sharding | None, shape: Shape, grid: Grid
+) -> list[Placement | None]:
     try:
-        return parse_shardings(text, node.shape, grid.partitions)
+        return placements(sharding, shape, grid.partitions)
     except ValueError as error:
-        node.unsupported(f"cannot use sharding={text}: {error}")
+        node.unsupported(f"cannot use sharding={sharding}: {error}")
 
 
-def _replicated(shape: Shape, grid: Grid) -> Sharding:
-    return Sharding.replicated(shape.rank, grid.partitions)
+def _placed(
+    node: Instruction, sharding: Sharding | None, shape: Shape, grid: Grid
+) -> list[Placement]:
+    """What is left open is replicated."""
+    pairs = zip(_stated(node, sharding, shape, grid), shape.leaves(), strict=True)
+    return [stated or _replicated(leaf, grid) for stated, (_, leaf) in pairs]
 
 
-def _shard_shape(shape: Shape, shardings: Iterator[Sharding]) -> Shape:
+def _replicated(shape: Shape, grid: Grid) -> Placement:
+    return Placement.replicated(shape.rank, grid.partitions)
+
+
+def _shard_shape(shape: Shape, placed: Iterator[Placement]) -> Shape:
     if shape.is_tuple:
-        return Shape.tuple_of([_shard_shape(each, shardings) for each in shape.elements])
-    return next(shardings).shard_shape(shape)
+        return Shape.tuple_of([_shard_shape(each, placed) for each in shape.elements])
+    return next(placed).shard_shape(shape)
 
 
 def _leaves(node: Instruction) -> Iterator[Instruction]:
@@ -265,13 +288,3 @@ def _packed(model: Shape, leaves: Iterator[Instruction]) -> Instruction:
 
 def _target(node: Instruction) -> str:
     return node.custom_call_target if isinstance(node, ops.CustomCall) else ""
-
-
-def _annotation(node: Instruction, key: str) -> str:
-    return dict(node.annotations).get(key, "")
-
-
-def _frontend(node: Instruction, key: str) -> str:
-    pattern = re.escape(key) + r'\s*=\s*"((?:[^"\\]|\\.)*)"'
-    match = re.search(pattern, _annotation(node, "frontend_attributes"))
-    return match[1] if match else ""

@@ -9,7 +9,7 @@ from xla_py.hlo.builder import Value, constant, dynamic_slice
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.shape import Shape
-from xla_py.hlo.sharding import Sharding
+from xla_py.hlo.sharding import Placement
 from xla_py.hlo.types import Array
 
 
@@ -20,29 +20,29 @@ class Whole(Instruction):
     arity = 1
     declares_shape = True
     operand = Operand(0)
-    sharding: Sharding
+    placement: Placement
 
 
-def whole_of(shard: Instruction, sharding: Sharding, shape: Shape) -> Instruction:
-    if sharding.is_replicated:
+def whole_of(shard: Instruction, placement: Placement, shape: Shape) -> Instruction:
+    if placement.is_replicated:
         return shard
     whole = Whole(shard, shape=shape)
-    whole.sharding = sharding
+    whole.placement = placement
     return whole
 
 
-def shard_of(whole: Instruction, sharding: Sharding) -> Instruction:
-    if sharding.is_replicated:
+def shard_of(whole: Instruction, placement: Placement) -> Instruction:
+    if placement.is_replicated:
         return whole
-    if isinstance(whole, Whole) and whole.sharding.places == sharding.places:
+    if isinstance(whole, Whole) and whole.placement.places == placement.places:
         return whole.operand
-    x, dims = Value(whole), sharding.shard_dims(whole.dims)
-    missing = np.multiply(dims, sharding.tiles) - whole.dims
+    x, dims = Value(whole), placement.shard_dims(whole.dims)
+    missing = np.multiply(dims, placement.tiles) - whole.dims
     if missing.any():
         zero = constant(np.zeros((), x.element_type.dtype))
         x = x.pad([(0, extra) for extra in missing.tolist()], zero)
     partition = Value(ops.PartitionId())
-    starts = np.array(sharding.places, np.int64) * dims
+    starts = np.array(placement.places, np.int64) * dims
     return dynamic_slice(x, [looked_up(column, partition) for column in starts.T], dims).node
 
 
@@ -53,15 +53,15 @@ def looked_up(table: Array, index: Value) -> Value:
 
 
 def gathered(whole: Whole, grid: Grid) -> Instruction:
-    tiles, dims = whole.sharding.tiles, whole.operand.dims
+    tiles, dims = whole.placement.tiles, whole.operand.dims
     groups = [
         ",".join(str(replica * grid.partitions + partition) for partition in group)
         for replica in range(grid.replicas)
-        for group in whole.sharding.groups
+        for group in whole.placement.groups
     ]
     row = ops.AllGather(
         Value(whole.operand).reshape(1, *dims).node,
-        shape=Shape(whole.element_type, (len(whole.sharding.groups[0]), *dims)),
+        shape=Shape(whole.element_type, (len(whole.placement.groups[0]), *dims)),
         dimensions=(0,),
         channel_id=1,
         use_global_device_ids=True,

@@ -23,8 +23,8 @@ from xla_py.hlo.builder import (
 from xla_py.hlo.builder.literals import highest, lowest
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.collective import Collective
-from xla_py.hlo.ops.control import MARKERS
 from xla_py.hlo.ops.movement import equal_runs
+from xla_py.hlo.ops.targets import MARKERS
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.constants import uniform_number

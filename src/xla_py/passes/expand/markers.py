@@ -5,7 +5,7 @@ from __future__ import annotations
 from xla_py.hlo import ops
 from xla_py.hlo.builder import full
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.control import ALLOCATIONS, MARKERS
+from xla_py.hlo.ops.targets import ALLOCATIONS, MARKERS
 from xla_py.passes.editing import make_tuple
 from xla_py.passes.rules import RuleSet
 
