@@ -348,3 +348,12 @@ def test_a_map_has_the_size_of_an_operand_that_it_ignores():
         return hlo.map_elements(lambda _, b: b, x, hlo.iota("f32[4]")).sum()
 
     check(of_iota, integers(4), np.int32(3))
+
+
+@pytest.mark.parametrize("op", ["opt-barrier(y)", "get-tuple-element((f32[4]) tuple(y)), index=0"])
+def test_dropping_barriers_keeps_a_mark_that_only_the_result_has(op):
+    module = xla_py.parse_hlo(f"""x = f32[<=4] parameter(0)
+        y = f32[4] negate(x)
+        ROOT z = f32[<=4] {op}""")
+    xla_py.passes.run(module, "drop-barriers")
+    assert xla_py.compile(module, "interpreter")(np.float32([1, 2])).tolist() == [-1, -2]

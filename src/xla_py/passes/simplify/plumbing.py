@@ -22,16 +22,21 @@ def drop_barriers(module: Module) -> bool:
 
 @_BARRIER_RULES.rule(ops.OptBarrier)
 @RULES.rule(ops.AddDependency)
-def forward_operand(node: Instruction) -> Instruction:
+def forward_operand(node: Instruction) -> Instruction | None:
     """Side effects keep their order anyway, and nothing else can tell when a value is ready."""
-    return node.operands[0]
+    return _if_alike(node.operands[0], node)
 
 
 @_BARRIER_RULES.rule(ops.GetTupleElement)
 @RULES.rule(ops.GetTupleElement)
 def forward_element(node: ops.GetTupleElement) -> Instruction | None:
     source = node.operands[0]
-    return source.operands[node.index] if type(source) is ops.Tuple else None
+    return _if_alike(source.operands[node.index], node) if type(source) is ops.Tuple else None
+
+
+def _if_alike(value: Instruction, node: Instruction) -> Instruction | None:
+    """The text may write `<=` on only one of the two."""
+    return value if value.shape == node.shape else None
 
 
 @RULES.rule(ops.Constant)
