@@ -119,6 +119,14 @@ def test_indices_respect_the_true_size(name):
         )
 
 
+def test_the_number_of_right_hand_sides_may_be_dynamic():
+    def solved(x):
+        a = hlo.full("f32[4,4]", 1)
+        return apply(ops.TriangularSolve, a, x, lower=True, transpose_a="NO_TRANSPOSE")
+
+    check(with_garbage(solved, [0]), integers(6, 4), np.int32(4))
+
+
 def test_batch_norm_counts_only_the_true_rows():
     def normalized(x):
         ones = hlo.full("f32[4]", 1)

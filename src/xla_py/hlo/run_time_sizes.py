@@ -6,17 +6,15 @@ Any other, even if it is written `<=`, is at its bound until an op ties it to on
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import WindowDim
+from xla_py.hlo.dimensions import Place
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.targets import MATH_TARGETS
 from xla_py.hlo.shape import Shape
-
-Place = tuple[int, int]
-"""The number of an operand, and one of its dimensions."""
 
 
 class Tie(NamedTuple):
@@ -39,61 +37,39 @@ MISCOUNT = "the operand and the result differ in their numbers of elements:"
 NOT_STATIC = "dimension {} is static, but its size and its bound differ:"
 
 
+_TIED_BY_RULE = (
+    *(ops.Elementwise, ops.Map, ops.Reduction, ops.Sort, ops.Concatenate, ops.Gather),
+    *(ops.Dot, ops.Convolution, ops.Cholesky, ops.TriangularSolve, ops.BatchNorm),
+)
+"""Ops whose operands must agree wherever their dimension rule gives them the same factors."""
+
+
 def ties(node: Instruction) -> Iterator[Tie]:
     """In the order in which they are to be settled."""
-    everyone = range(len(node.operands))
     match node:
-        case ops.Elementwise() | ops.Map() | ops.Reduction() | ops.Sort():
-            yield from _alike(node, [i for i in everyone if node.operands[i].dims])
-        case ops.Concatenate():
-            yield from (t for d, t in enumerate(_alike(node, everyone)) if d != node.dimension)
         case ops.Scan():
             yield Tie([(i, node.dimension) for i in range(len(node.inputs))])
-        case ops.Dot() | ops.ScaledDot() | ops.RaggedDot():
-            yield from _paired(node.lhs_batch_dims, node.rhs_batch_dims)
-            yield from _paired(node.lhs_contracting_dims, node.rhs_contracting_dims)
-        case ops.Convolution(feature_group_count=1, dim_labels=labels):
-            yield from _paired([labels.input_feature], [labels.kernel_input_feature])
-        case ops.Cholesky():
-            yield Tie([(0, node.shape.rank - 2), (0, node.shape.rank - 1)])
-        case ops.TriangularSolve():
-            *batch, rows, columns = range(node.shape.rank)
-            yield from _paired(batch, batch)
-            yield Tie([(0, rows), (0, columns), (1, rows if node.left_side else columns)])
-        case ops.BatchNorm():
-            arrays = [0, 4] if isinstance(node, ops.BatchNormGrad) else [0]
-            yield from _alike(node, arrays)
-            yield Tie([(i, node.feature_index if i in arrays else 0) for i in everyone])
+        case ops.ScaledDot() | ops.RaggedDot():
+            lhs = node.lhs_batch_dims + node.lhs_contracting_dims
+            rhs = node.rhs_batch_dims + node.rhs_contracting_dims
+            yield from (Tie([(0, a), (1, b)]) for a, b in zip(lhs, rhs, strict=True))
         case ops.SelectAndScatter():
             yield from (Tie([(1, d)], (0, d), w) for d, w in enumerate(node.window))
-        case ops.Gather():
-            yield from _paired(node.operand_batching_dims, node.start_indices_batching_dims)
         case ops.Scatter():
             yield from _scatter_ties(node)
-
-
-def _alike(node: Instruction, numbers: Sequence[int]) -> list[Tie]:
-    rank = node.operands[numbers[0]].shape.rank if numbers else 0
-    return [Tie([(i, d) for i in numbers]) for d in range(rank)]
-
-
-def _paired(first: Iterable[int], second: Iterable[int]) -> list[Tie]:
-    return [Tie([(0, a), (1, b)]) for a, b in zip(first, second, strict=True)]
+        case _ if isinstance(node, _TIED_BY_RULE) and (rule := node.dimension_rule()):
+            yield from (Tie(places) for places in rule.operand_places().values() if len(places) > 1)
 
 
 def _scatter_ties(node: ops.Scatter) -> Iterator[Tie]:
-    count, update = len(node.inputs), node.updates[0]
-    updates = range(count + 1, len(node.operands))
-    yield from _alike(node, range(count))
-    yield from _alike(node, updates)
-    batching = dict(zip(node.scatter_indices_batching_dims, node.input_batching_dims, strict=True))
-    listed = (d for d in range(node.indices.shape.rank) if d != node.index_vector_dim)
-    for d, position in zip(listed, node.update_scatter_dims, strict=True):
-        leader = (0, batching[d]) if d in batching else None
-        yield Tie([(count, d), *((i, position) for i in updates)], leader)
-    for d, position in zip(node.window_dims, node.update_window_dims, strict=True):
-        if update.dims[position] == node.operand.dims[d]:
-            yield Tie([(i, position) for i in updates], (0, d))
+    """The inputs lead: neither indices nor updates cut them."""
+    count = len(node.inputs)
+    for places in node.dimension_rule().operand_places().values():
+        inputs, others = [p for p in places if p[0] < count], [p for p in places if p[0] >= count]
+        if inputs:
+            yield Tie(inputs)
+        if others:
+            yield Tie(others, inputs[0] if inputs else None)
 
 
 def sets_sizes(node: Instruction) -> bool:

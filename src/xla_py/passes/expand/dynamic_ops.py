@@ -51,6 +51,18 @@ def _rule(*op_classes: type[Instruction]) -> Callable[[AnyRule], AnyRule]:
     return decorate
 
 
+def _carried(node: Instruction, operands: Sequence[Padded], result: int = 0) -> Sizes:
+    """The sizes that one of the results takes from the operands, by the op's dimension rule."""
+    rule = node.dimension_rule()
+    assert rule
+    pairs = zip(operands, rule.operands, strict=True)
+    known = {dims[d]: size for x, dims in pairs for d, size in x.sizes.items()}
+    for places in rule.factors:
+        if places.window and places.over and (size := known.get((places.over,))) is not None:
+            known[places,] = window_places(size, places.window)
+    return {d: known[dim] for d, dim in enumerate(rule.results[result]) if dim in known}
+
+
 def _redo(node: Instruction, operands: Iterable[Padded | Value], sizes: Sizes) -> list[Padded]:
     """`node` on static operands; each of its results has these sizes."""
     nodes = [(x.data if isinstance(x, Padded) else x).node for x in operands]
@@ -101,9 +113,15 @@ def _custom_call(node: ops.CustomCall, *operands: Padded) -> list[Padded]:
 # Ops to which garbage does no harm
 
 
-@_rule(ops.Elementwise, ops.Map)
-def _elementwise(node: Instruction, *operands: Padded) -> list[Padded]:
-    return _redo(node, operands, {d: size for x in operands for d, size in x.sizes.items()})
+@_rule(ops.Elementwise, ops.Map, ops.Broadcast, ops.Transpose, ops.BitcastConvert)
+@_rule(ops.Fft, ops.Cholesky, ops.TriangularSolve)
+def _independent(node: Instruction, *operands: Padded) -> list[Padded]:
+    """Along a kept or batched factor, garbage gives only garbage."""
+    rule = node.dimension_rule()
+    assert rule
+    for x, dims in zip(operands, rule.operands, strict=True):
+        _require_static(node, x, (d for d, (f,) in enumerate(dims) if not f.role.is_parallel))
+    return _redo(node, operands, _carried(node, operands))
 
 
 @_rule(ops.Constant, ops.Iota, ops.Rng, ops.RngBitGenerator)
@@ -113,35 +131,11 @@ def _source(node: Instruction, *operands: Padded) -> list[Padded]:
     return _redo(node, operands, {})
 
 
-@_rule(ops.BitcastConvert)
-def _bitcast_convert(node: ops.BitcastConvert, x: Padded) -> list[Padded]:
-    _require_static(node, x, range(node.shape.rank, x.data.rank))
-    return _redo(node, [x], x.sizes)
-
-
 @_rule(ops.AllReduce, ops.AllGather, ops.AllToAll, ops.ReduceScatter)
 @_rule(ops.CollectiveBroadcast, ops.CollectivePermute)
 def _collective(node: Collective, *operands: Padded) -> list[Padded]:
     pairs = zip(_redo(node, operands, {}), operands[: len(node.data)], strict=True)
     return [Padded(result.data, x.sizes) for result, x in pairs]
-
-
-@_rule(ops.Fft, ops.Cholesky, ops.TriangularSolve)
-def _batched(node: Instruction, *operands: Padded) -> list[Padded]:
-    inner = len(node.fft_length) if isinstance(node, ops.Fft) else 2
-    for x in operands:
-        _require_static(node, x, range(x.data.rank - inner, x.data.rank))
-    return _elementwise(node, *operands)
-
-
-@_rule(ops.Broadcast)
-def _broadcast(node: ops.Broadcast, x: Padded) -> list[Padded]:
-    return _redo(node, [x], x.moved(range(x.data.rank), node.dimensions))
-
-
-@_rule(ops.Transpose)
-def _transpose(node: ops.Transpose, x: Padded) -> list[Padded]:
-    return _redo(node, [x], x.moved(node.dimensions))
 
 
 @_rule(ops.Slice)
@@ -271,11 +265,12 @@ def _gather(node: ops.Gather, x: Padded, indices: Padded) -> list[Padded]:
     if x.sizes.keys() & node.start_index_map:
         limits = [x.size(d) - window[d] for d in node.start_index_map]
         starts = _as_size(starts).minimum(_index_limits(starts, along, limits))
-    whole = Padded(x.data, {d: n for d, n in x.sizes.items() if window[d] == x.data.dims[d]})
-    sizes = indices.moved([d for d in range(starts.rank) if d != along], node.batch_dims)
-    kept = [*node.operand_batching_dims, *(d for d in node.window_dims if d in whole.sizes)]
+    kept = [
+        *node.operand_batching_dims,
+        *(d for d in node.window_dims if window[d] == x.data.dims[d]),
+    ]
     data = x.masked(0, sorted(x.sizes.keys() - kept))  # The window may be the longer.
-    return _redo(node, [data, starts], sizes | whole.moved(node.window_dims, node.offset_dims))
+    return _redo(node, [data, starts], _carried(node, [x, indices]))
 
 
 @_rule(ops.Scatter)
@@ -305,28 +300,12 @@ def _scatter(node: ops.Scatter, *operands: Padded) -> list[Padded]:
 # Reductions
 
 
-def _with_inits(
-    operands: Sequence[Padded], dimensions: Iterable[int]
-) -> tuple[Padded, list[Value]]:
-    """The first input, and the operands with garbage masked."""
-    inputs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    pairs = zip(inputs, inits, strict=True)
-    masked = [x.masked(init.data, dimensions) for x, init in pairs]
-    return inputs[0], masked + [init.data for init in inits]
-
-
-@_rule(ops.Reduce)
-def _reduce(node: ops.Reduce, *operands: Padded) -> list[Padded]:
-    x, masked = _with_inits(operands, node.dimensions)
-    return _redo(node, masked, x.moved(node.kept_dims))
-
-
-@_rule(ops.ReduceWindow)
-def _reduce_window(node: ops.ReduceWindow, *operands: Padded) -> list[Padded]:
-    x, masked = _with_inits(operands, range(len(node.window)))
-    return _redo(
-        node, masked, {d: window_places(size, node.window[d]) for d, size in x.sizes.items()}
-    )
+@_rule(ops.Reduce, ops.ReduceWindow)
+def _reduce(node: ops.Reduction, *operands: Padded) -> list[Padded]:
+    inputs, inits = operands[: len(operands) // 2], [x.data for x in operands[len(operands) // 2 :]]
+    reduced = node.dimensions if isinstance(node, ops.Reduce) else range(inputs[0].data.rank)
+    masked = [x.masked(init, reduced) for x, init in zip(inputs, inits, strict=True)]
+    return _redo(node, masked + inits, _carried(node, operands))
 
 
 @_rule(ops.SelectAndScatter)
@@ -339,18 +318,15 @@ def _select_and_scatter(
 
 @_rule(ops.BatchNorm)
 def _batch_norm(node: ops.BatchNorm, *operands: Padded) -> list[Padded]:
-    x = operands[0]
-    first, *vectors = batch_norm(node, [each.data for each in operands], x.valid(node.batch_dims))
-    return [Padded(first, x.sizes), *(Padded(v, x.moved([node.feature_index])) for v in vectors)]
+    results = batch_norm(node, [x.data for x in operands], operands[0].valid(node.batch_dims))
+    return [Padded(result, _carried(node, operands, i)) for i, result in enumerate(results)]
 
 
 @_rule(ops.Dot)
 def _dot(node: ops.Dot, lhs: Padded, rhs: Padded) -> list[Padded]:
     """Both sides are masked, since garbage times zero may be NaN."""
     masked = [lhs.masked(0, node.lhs_contracting_dims), rhs.masked(0, node.rhs_contracting_dims)]
-    rows = node.lhs_batch_dims + node.lhs_free_dims
-    columns = rhs.moved(node.rhs_free_dims, range(len(rows), node.shape.rank))
-    return _redo(node, masked, lhs.moved(rows) | columns)
+    return _redo(node, masked, _carried(node, [lhs, rhs]))
 
 
 @_rule(ops.Convolution)
@@ -363,11 +339,7 @@ def _convolution(node: ops.Convolution, x: Padded, kernel: Padded) -> list[Padde
         grouped = labels.input_feature if node.feature_group_count > 1 else labels.input_batch
         _require_static(node, x, [grouped])
     masked = [x.masked(0), kernel.masked(0, [inputs])]
-    sizes = x.moved([labels.input_batch], [labels.output_batch])
-    sizes |= kernel.moved([outputs], [labels.output_feature])
-    for k, size in x.moved(labels.input_spatial).items():
-        sizes[labels.output_spatial[k]] = window_places(size, node.window[k])
-    return _redo(node, masked, sizes)
+    return _redo(node, masked, _carried(node, [x, kernel]))
 
 
 @_rule(ops.Sort)

@@ -46,11 +46,6 @@ class Padded:
             self.data, self.sizes | {d: size}, others if is_own is None else others | {d: is_own}
         )
 
-    def moved(self, sources: Iterable[int], targets: Iterable[int] | None = None) -> Sizes:
-        """The sizes of dimensions `sources`, as those of `targets`, which default to 0, 1, ..."""
-        pairs = enumerate(sources) if targets is None else zip(targets, sources, strict=True)
-        return {target: self.sizes[d] for target, d in pairs if d in self.sizes}
-
     def valid(self, dimensions: Iterable[int] | None = None) -> Value | None:
         """Where these dimensions are within their sizes; None if that is everywhere."""
         indices = Shape(ElementType.S32, self.data.dims)
