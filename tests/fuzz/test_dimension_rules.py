@@ -312,6 +312,7 @@ def test_every_op_has_a_rule_or_a_reason():
 @pytest.mark.parametrize("name", NODES)
 def test_the_rule_is_true(name):
     check(NODES[name])
+    assert name.startswith("every_op") or not NODES[name].operands or NODES[name].dimension_rule()
 
 
 def test_rules_are_true_in_random_modules():
@@ -353,6 +354,21 @@ def test_rules_leave_whole_only_what_they_must(name, arrays, roles):
     rule = NODES[name].dimension_rule()
     assert str(rule).partition(" where ")[0] == arrays
     assert "".join(factor.role.value[0] for factor in rule.factors) == roles
+
+
+@pytest.mark.parametrize(
+    ("call", "target"),
+    [
+        ("f32[2,3,3] custom-call()", "lapack_spotrf_ffi"),
+        ("f32[5,3,3] custom-call(x)", "lapack_spotrf_ffi"),
+        ("f32[2,3,3] custom-call(x)", "xla_py.fft"),
+        ("f32[2,3,3] custom-call(x)", "SPMDFullToShardShape"),
+        ("f32[2,3,3] custom-call(x)", "someone_elses"),
+    ],
+)
+def test_a_custom_call_that_we_cannot_vouch_for_has_no_rule(call, target):
+    text = f'x = f32[2,3,3] parameter(0) y = {call}, custom_call_target="{target}"'
+    assert xla_py.parse_hlo(text).entry.root.dimension_rule() is None
 
 
 def test_any_reshape_has_a_true_rule():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 
 from xla_py.hlo.dimensions import (
     DimensionRule,
@@ -69,12 +70,23 @@ def rule_of_target(node: Instruction, target: str, config: str) -> DimensionRule
     if target in MATH_TARGETS or (target in ALLOCATIONS and node.shape.is_array):
         return pointwise(node)
     if target in ("TopK", "xla_py.sort"):
-        return on_rows(node, inner=1)
+        return _on_rows_if_they_fit(node, 1, Role.KEPT)
     if target == "xla_py.fft":
-        return on_rows(node, int(ffi_attributes.parse(config)["rank"]), Role.BATCHED)
+        return _on_rows_if_they_fit(node, ffi_attributes.parse(config).get("rank"), Role.BATCHED)
     if target.startswith(("lapack_", "tridiagonal_solve_")) and target.endswith("_ffi"):
-        return on_rows(node, 2, Role.BATCHED)
+        return _on_rows_if_they_fit(node, 2, Role.BATCHED)
     return shardy.stated_rule(node)
+
+
+def _on_rows_if_they_fit(node: Instruction, inner: object, role: Role) -> DimensionRule | None:
+    """Only the library checks such a call, when it runs."""
+    largest = max((x.dims for x in node.operands), key=len, default=())
+    if not isinstance(inner, Integral) or not 0 < int(inner) <= len(largest):
+        return None
+    rows = largest[: -int(inner)]
+    arrays = [x.shape for x in node.operands] + [leaf for _, leaf in node.shape.leaves()]
+    fits = all(array.is_array and array.dims[: len(rows)] == rows for array in arrays)
+    return on_rows(node, int(inner), role) if fits else None
 
 
 def check_signature(node: Instruction, target: str) -> None:
