@@ -7,6 +7,7 @@ import pytest
 from cpu_checks import check, module_of
 
 import xla_py
+from xla_py.hlo import builder as b
 
 pytestmark = pytest.mark.usefixtures("any_target")
 
@@ -34,3 +35,11 @@ def test_strided_accesses_use_only_whole_vectors(type):
 
     text = check(module_of(spread_and_gather, f"{type}[1001]", f"{type}[12,3]")).llvm()
     assert all(int(lanes).bit_count() == 1 for lanes in re.findall(r"<(\d+) x ", text))
+
+
+def test_the_side_of_a_seam_that_is_not_taken_is_never_loaded_from_outside_its_array():
+    module = module_of(lambda x, y: b.concatenate([x, y]).sum(0), "f32[100,64]", "f32[150,64]")
+    llvm = check(module).llvm()
+    addresses = re.findall(r"masked\.load\S+\(ptr (%\w+)", llvm)
+    assert addresses
+    assert all(re.search(rf"{at} = select i1 %\w+, ptr %\w+, ptr %in\d", llvm) for at in addresses)

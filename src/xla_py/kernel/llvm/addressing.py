@@ -183,6 +183,7 @@ class Addressing:
         type, lanes = access.buffer.type, self.lane.extent
         pointer, mask = self._first_pointer(access, shift), self._spread_mask(access, owners)
         vector, align = type_text(type, lanes), type.bits // 8
+        pointer = self._kept_near(pointer, access, shift)
         if mask is None:
             text = f"load {vector}, ptr {pointer.text}, align {align}"
         else:
@@ -190,6 +191,18 @@ class Addressing:
             text = self.function.call(f"masked.load.{mangled(type, lanes)}.p0", vector, arguments)
         operands = [pointer, mask] if mask else [pointer]
         return self._read(text, type, lanes, operands, access.buffer.is_output)
+
+    def _kept_near(self, pointer: Register, access: Access, shift: int) -> Register:
+        """A vector wholly outside its array has an empty mask, and is read from the array's start
+        instead: on a page that is not mapped, even an empty load takes hundreds of cycles."""
+        f, lanes, buffer = self.function, self.lane.extent, access.buffer
+        first = access.offset - self.lane.index * (access.offset.stride(self.lane) or 0) + shift
+        if not access.guards or (first.low > -lanes and first.high < buffer.size):
+            return pointer
+        last, limit = self.index(first + lanes - 1), literal(Type.I64, buffer.size + lanes - 1)
+        overlaps = f.binary("icmp ult", last, limit, Type.BOOL)
+        text = f"select {overlaps.typed}, ptr {pointer.text}, ptr %{buffer.name}"
+        return f.pure(text, buffer.type, 1, (overlaps, pointer))
 
     def gather(
         self, pointers: Register, mask: Register | None, is_mutable: bool = False
