@@ -77,6 +77,24 @@ def test_dot_types(operands, result, depth):
     check(module_of(lambda x, y: b.dot(x, y, element_type=result), *shapes))
 
 
+@pytest.mark.parametrize("types", ["s8 s8", "u8 u8", "u8 s8", "s8 u8", "u4 s4", "s8 u4"])
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "contracting", "batch"),
+    [("[50,75]", "[75,130]", (1, 0), ((), ())), ("[3,22,20]", "[13,3,22]", (1, 2), (0, 1))],
+)
+def test_bytes_four_to_a_word(types, lhs, rhs, contracting, batch):
+    left, right = types.split()
+    module = module_of(
+        lambda x, y: b.dot(x, y, contracting, batch, element_type="s32"), left + lhs, right + rhs
+    )
+    lowered = cpu.lower(module.clone(), cpu.cpu_named("icelake-server", "x86_64"))
+    assert "product in quads" in lowered.decisions() and "vpdpbusd" in lowered.assembly()
+    rng = np.random.default_rng(0)
+    extremes = [-128, -127, -8, -1, 0, 7, 15, 127, 255]
+    parameters = module.entry.parameters
+    check(module, [rng.choice(extremes, p.dims).astype(p.element_type.dtype) for p in parameters])
+
+
 def test_a_long_dot_rounds_far_less_than_a_running_total():
     x = np.full(4_000_000, 0.1, np.float32)
     check(module_of(b.dot, *["f32[4000000]"] * 2), [x, x], tolerance=1e-5)

@@ -191,6 +191,9 @@ def _sum_of_products(node: Contract) -> tuple[Combiner, Combiner]:
     def step(totals: Sequence[Expr], factors: Sequence[Expr]) -> list[Expr]:
         if node.in_pairs:
             return [Expr("dot2", totals[0].type, (*factors, totals[0]))]
+        if node.unsigned_quads is not None:
+            unsigned, signed = factors[::-1] if node.unsigned_quads else factors
+            return [Expr("dot4", totals[0].type, (unsigned, signed, totals[0]))]
         if totals[0].type.is_float:
             return [primitive("fma", *factors, totals[0])]
         return [add(totals[0], factors[0] * factors[1])]

@@ -17,8 +17,10 @@ class Machine:
     has_cheap_masks: bool = False
     has_bf16_dot: bool = False
     """One instruction multiplies two pairs of bf16 and adds them to an f32."""
+    has_s16_dot: bool = False
+    """The same for s16, and an s32."""
     has_int8_dot: bool = False
-    """The same for integers of up to 16 bits, and an s32."""
+    """The same for four u8 and four s8."""
     instructions_per_ns: float = 3.5
     """Simple vector instructions, on one core, in loops that also wait for their loads."""
 
@@ -105,6 +107,9 @@ class Machine:
     min_peeling_gain: int = 1024
     few_conditions: int = 6
     """With more, a nest is a long concatenation, which is always halved."""
+
+    max_fft_product: int = 32
+    """Up to this length, an FFT is faster as a product with its matrix."""
 
     # Sums
 

@@ -11,6 +11,7 @@ from xla_py.passes.fusion import fuse, fuse_rows
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.lowering.concatenates import split_concatenates
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
+from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.planning import order_steps
 from xla_py.passes.sparse import sink_into_updates
@@ -21,6 +22,7 @@ PIPELINE: list[Pass] = [
     lookup("inline-calls"),
     lookup("map-inliner"),
     *EXPANSIONS,
+    lower_tiny_products,  # Before layouts, which would follow the transposes round a gate.
     lower_to_library,  # Before layouts, which its custom calls constrain.
     lookup("cpu-layout-assignment"),
     lookup("normalize-layouts"),  # From here on, everything is row-major.

@@ -28,6 +28,8 @@ from xla_py.hlo.reference.calling import Lifted
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
 
+_QUADS = ElementType.U32, ElementType.S32
+
 
 def _check_static(node: Instruction) -> None:
     """These ops come after the expansions, so they never meet what those remove."""
@@ -98,6 +100,17 @@ class Contract(Instruction, opcode="contract"):
     """The result's dimensions in the order to work through them, if not in their own."""
     in_pairs: bool = attribute(Syntax.BOOL, False)
     """Each u32 of the operands holds two bf16 if the result is f32, or two s16 if it is s32."""
+    unsigned_quads: int | None = attribute(Syntax.INT, None)
+    """Each u32 holds four bytes: u8 in the operand of this number, and s8 in the other."""
+
+    @property
+    def part_types(self) -> tuple[ElementType, ElementType]:
+        """Of the numbers that are multiplied."""
+        if self.unsigned_quads is not None:
+            types = ElementType.U8, ElementType.S8
+            return types[::-1] if self.unsigned_quads else types
+        half = ElementType.BF16 if self.element_type is ElementType.F32 else ElementType.S16
+        return (half if self.in_pairs else self.lhs.element_type,) * 2
 
     @property
     def label_sizes(self) -> dict[int, int]:
@@ -117,13 +130,17 @@ class Contract(Instruction, opcode="contract"):
             or self.element_type not in (ElementType.F32, ElementType.S32)
         ):
             self.fail("with in_pairs, it takes u32 and gives f32 or s32")
+        in_quads = self.unsigned_quads is not None
+        types = self.lhs.element_type, self.element_type
+        if in_quads and (self.in_pairs or self.unsigned_quads not in (0, 1) or types != _QUADS):
+            self.fail("unsigned_quads is 0 or 1, and with it, it takes u32 and gives s32")
         sizes = self.label_sizes
         for labels, operand in ((self.lhs_labels, self.lhs), (self.rhs_labels, self.rhs)):
             if tuple(sizes[label] for label in labels) != operand.dims:
                 self.fail("dimensions with one label must have one size")
         if list(sizes) != list(range(len(sizes))) or len(sizes) < self.shape.rank:
             self.fail("the labels must count up from 0, and cover the result")
-        type = self.element_type if self.in_pairs else self.lhs.element_type
+        type = self.element_type if self.in_pairs or in_quads else self.lhs.element_type
         return Shape(type, (sizes[d] for d in range(self.shape.rank)))
 
     def dimension_rule(self) -> DimensionRule:
@@ -140,9 +157,8 @@ class Contract(Instruction, opcode="contract"):
 
     def evaluate(self, *operands: Any) -> Array:
         wide = np.float64 if self.element_type.kind is Kind.FLOAT else np.int64
-        half = ElementType.BF16 if wide is np.float64 else ElementType.S16
-        part = half.dtype if self.in_pairs else operands[0].dtype
-        lhs, rhs = (x[..., None].copy().view(part).astype(wide) for x in operands)
+        pairs = zip(operands, self.part_types, strict=True)
+        lhs, rhs = (x[..., None].copy().view(part.dtype).astype(wide) for x, part in pairs)
         within = len(self.label_sizes)
         result = range(self.shape.rank)
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import INSTRUCTIONS, Expr, Type
 from xla_py.kernel.llvm.addressing import Addressing
 from xla_py.kernel.llvm.function import Function, Register, literal, mangled, type_text
-from xla_py.kernel.llvm.x86 import dot2
+from xla_py.kernel.llvm.x86 import dot
 from xla_py.kernel.memory import STATE
 
 
@@ -56,8 +56,8 @@ class Expressions:
             case "shuffle":
                 first, second = (f.widen(arg, self.lane.extent) for arg in args)
                 return f.shuffle(first, second, expr.detail)
-            case "dot2":
-                return dot2(f, args[0], args[1], args[2], self.lane.extent)
+            case "dot2" | "dot4":
+                return dot(f, op, args[0], args[1], args[2], self.lane.extent)
             case "min2":
                 return self._min_of_halves(args)
             case "table":

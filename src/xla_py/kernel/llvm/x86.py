@@ -1,4 +1,4 @@
-"""The one primitive that needs an x86 intrinsic: `dot2`, a total plus the products of two pairs."""
+"""The primitives that need x86 intrinsics: a total plus the products of two words' parts."""
 
 from __future__ import annotations
 
@@ -9,18 +9,23 @@ _S16_DOTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _MIN_LANES = 4
 
 
-def dot2(f: Function, left: Register, right: Register, total: Register, lanes: int) -> Register:
-    """The pairs are of bf16 if the total is a float, and otherwise of s16."""
+def dot(
+    f: Function, op: str, left: Register, right: Register, total: Register, lanes: int
+) -> Register:
+    """`dot2` takes pairs, of bf16 if the total is a float and otherwise of s16. `dot4` takes four
+    u8 on the left, and four s8 on the right."""
     if lanes < _MIN_LANES:
-        result = dot2(f, _lengthen(f, left), _lengthen(f, right), _lengthen(f, total), _MIN_LANES)
+        left, right, total = (_lengthen(f, value) for value in (left, right, total))
+        result = dot(f, op, left, right, total, _MIN_LANES)
         return f.first_lane(result) if lanes == 1 else f.shuffle(result, result, range(lanes))
-    halves = f"<{2 * lanes} x {'bfloat' if total.type.is_float else 'i16'}>"
+    parts = f"<{2 * lanes} x {'bfloat' if total.type.is_float else 'i16'}>"
+    parts = f"<{4 * lanes} x i8>" if op == "dot4" else parts
     words = [f.widen(value, lanes) for value in (left, right)]
-    pairs = [f.pure(f"bitcast {w.typed} to {halves}", Type.I16, 2 * lanes, [w]) for w in words]
-    arguments = [(halves, pair.text) for pair in pairs]
+    pairs = [f.pure(f"bitcast {w.typed} to {parts}", Type.I16, 2 * lanes, [w]) for w in words]
+    arguments = [(parts, pair.text) for pair in pairs]
     total = f.widen(total, lanes)
-    if total.type.is_float:
-        name = f"x86.avx512bf16.dpbf16ps.{32 * lanes}"
+    if total.type.is_float or op == "dot4":
+        name = f"x86.{'avx512.vpdpbusd' if op == 'dot4' else 'avx512bf16.dpbf16ps'}.{32 * lanes}"
         text = f.call(name, total.llvm_type, [(total.llvm_type, total.text), *arguments])
         return f.pure(text, total.type, lanes, [total, *pairs])
     text = f.call(f"x86.{_S16_DOTS[lanes]}", total.llvm_type, arguments)

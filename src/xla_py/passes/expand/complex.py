@@ -24,6 +24,7 @@ from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.editing import element, laid_out_as, make_tuple
 from xla_py.passes.expand import complex_math as cm
 from xla_py.passes.expand.complex_math import COMPLEX, Pair
+from xla_py.passes.expand.complex_products import Interleaved, complex_dot, large_side
 from xla_py.passes.expand.idioms import unpacked
 from xla_py.passes.expand.splitting import Splitter, Tree
 from xla_py.passes.registry import register
@@ -106,11 +107,21 @@ class _ComplexArray:
     def pair(self) -> Pair:
         if isinstance(self._known, Pair):
             return self._known
+        order = self._shape.minor_to_major[::-1]
+        return Pair(*(self._both[..., k].transpose(np.argsort(order)) for k in range(2)))
+
+    @cached_property
+    def _both(self) -> Value:
+        """The memory, with a last dimension for the two parts."""
         shape = self._shape
-        order = shape.minor_to_major[::-1]
-        real = Shape(shape.element_type.component, [*(shape.dims[d] for d in order), 2])
-        both = Value(ops.Bitcast(self._known, shape=real))
-        return Pair(*(both[..., k].transpose(np.argsort(order)) for k in range(2)))
+        dims = [*(shape.dims[d] for d in shape.minor_to_major[::-1]), 2]
+        return Value(ops.Bitcast(self.memory, shape=Shape(shape.element_type.component, dims)))
+
+    @property
+    def interleaved(self) -> Interleaved | None:
+        """If it is in memory, in row-major order."""
+        is_stored = isinstance(self._known, Instruction) and self._shape.is_row_major
+        return Interleaved(self._both) if is_stored and self._shape.size else None
 
     @cached_property
     def memory(self) -> Instruction:
@@ -172,11 +183,24 @@ class _ComplexSplitter(Splitter[_ComplexArray]):
         arrays = [x for x in operands if not isinstance(x, list)]
         if len(arrays) < len(operands) or node.shape.is_tuple:
             node.unsupported("it cannot work on complex numbers", "run expand-composites first")
+        if isinstance(node, ops.Dot) and all(
+            x.element_type is node.element_type for x in node.operands
+        ):
+            return self._dot(node, *arrays)
         values = [x.pair if isinstance(x, _ComplexArray) else Value(x) for x in arrays]
         result = _in_parts(node, values)
         for part in [result] if isinstance(result, Value) else [result.re, result.im]:
             self.keep(part.node)
         return result.node if isinstance(result, Value) else _ComplexArray(node.shape, result)
+
+    def _dot(self, node: ops.Dot, *operands: Any) -> _ComplexArray:
+        large = operands[large_side(node)].interleaved
+        result = complex_dot(node, operands[0].pair, operands[1].pair, large)
+        if isinstance(result, Interleaved):
+            return _ComplexArray(node.shape, self.keep(result.both.node))
+        self.keep(result.re.node)
+        self.keep(result.im.node)
+        return _ComplexArray(node.shape, result)
 
     def _with_combiner(
         self, node: ops.Reduction | ops.Scatter | ops.Sort, operands: list[Tree[_ComplexArray]]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import PadDim, WindowDim
@@ -21,8 +22,16 @@ from xla_py.passes.fusion.loops import symbolic_lookup
 from xla_py.passes.lowering.reductions import block_length, cut_dimension, in_pieces, padded
 
 Labels = tuple[str, ...]
-Factors = tuple[Value, Value, ElementType]
-"""What stands for a product's two operands, and the type that it sums in."""
+
+
+class Factors(NamedTuple):
+    """What stands for a product's two operands, and the type that it sums in."""
+
+    lhs: Value
+    rhs: Value
+    total_type: ElementType
+    parts: tuple[ElementType, ...] = ()
+    """If the operands are words of narrower numbers, the type of those in each."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +97,8 @@ class Einsum:
     rhs: Labelled
     result: dict[str, int]
     total_type: ElementType
-    """What sums are taken in. The operands have it too, unless they hold pairs."""
+    """What sums are taken in. The operands have it too, unless they hold `parts`."""
+    parts: tuple[ElementType, ...] = ()
     decisions: tuple[Decision, ...] = ()
 
     @cached_property
@@ -121,12 +131,8 @@ class Einsum:
         labels = [label for label in larger.labels if label not in self.result]
         return tuple(sorted(labels, key=lambda label: -abs(larger.strides[label] or 0)))
 
-    @property
-    def is_in_pairs(self) -> bool:
-        return self.lhs.value.element_type is not self.total_type
-
     def swapped(self) -> Einsum:
-        return replace(self, lhs=self.rhs, rhs=self.lhs)
+        return replace(self, lhs=self.rhs, rhs=self.lhs, parts=self.parts[::-1])
 
     def with_sum_split(self, limit: int) -> tuple[Einsum, Labels]:
         """Makes the outer part of a long sum dimensions of the result, and gives their labels."""
@@ -155,7 +161,10 @@ class Einsum:
             self.lhs.value.node,
             self.rhs.value.node,
             shape=Shape(self.total_type, (self.sizes[label] for label in order)),
-            in_pairs=self.is_in_pairs,
+            in_pairs=any(part.bits == 16 for part in self.parts),
+            unsigned_quads=self.parts.index(ElementType.U8)
+            if ElementType.U8 in self.parts
+            else None,
             lhs_labels=tuple(numbers[label] for label in self.lhs.labels),
             rhs_labels=tuple(numbers[label] for label in self.rhs.labels),
             loop_order=tuple(numbers[label] for label in loops),
@@ -165,7 +174,7 @@ class Einsum:
 
     @staticmethod
     def of_dot(node: ops.Dot, factors: Factors | None = None) -> Einsum:
-        x, y, total_type = factors or _widened(node)
+        x, y, total_type, parts = factors or _widened(node)
 
         def labelled(
             name: str, value: Value, batch: Sequence[int], summed: Sequence[int]
@@ -179,13 +188,17 @@ class Einsum:
         result = [lhs.labels[d] for d in (*node.lhs_batch_dims, *node.lhs_free_dims)]
         result += [rhs.labels[d] for d in node.rhs_free_dims]
         return Einsum(
-            lhs.squeezed(), rhs.squeezed(), dict(zip(result, node.dims, strict=True)), total_type
+            lhs.squeezed(),
+            rhs.squeezed(),
+            dict(zip(result, node.dims, strict=True)),
+            total_type,
+            parts,
         )
 
     @staticmethod
     def of_convolution(node: ops.Convolution, factors: Factors | None = None) -> Einsum:
         """The result has the group as a dimension of its own, before the features."""
-        x, kernel, total_type = factors or _widened(node)
+        x, kernel, total_type, parts = factors or _widened(node)
         places = [f"place{i}" for i in range(len(node.window))]
         taps = [f"tap{i}" for i in range(len(node.window))]
         windows = dict(zip(node.dim_labels.input_spatial, node.window, strict=True))
@@ -215,7 +228,11 @@ class Einsum:
         order.insert(order.index("out"), "group")
         sizes = lhs.sizes | rhs.sizes
         return Einsum(
-            lhs.squeezed(), rhs.squeezed(), {label: sizes[label] for label in order}, total_type
+            lhs.squeezed(),
+            rhs.squeezed(),
+            {label: sizes[label] for label in order},
+            total_type,
+            parts,
         )
 
 
@@ -225,7 +242,9 @@ def _placed(labels: Sequence[str], dims: Sequence[int]) -> Labels:
 
 def _widened(node: ops.Dot | ops.Convolution) -> Factors:
     total_type = _total_type(node)
-    return Value(node.lhs).astype(total_type), Value(node.rhs).astype(total_type), total_type
+    return Factors(
+        Value(node.lhs).astype(total_type), Value(node.rhs).astype(total_type), total_type
+    )
 
 
 def _total_type(node: ops.Dot | ops.Convolution) -> ElementType:

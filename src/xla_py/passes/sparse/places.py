@@ -121,14 +121,14 @@ def is_same(first: Place, second: Place) -> bool:
 
 
 def read(
-    place: Place, node: Instruction, machine: Machine, depth: int = MAX_PATCHES
+    place: Place, node: Instruction, machine: Machine, stored: Instruction, depth: int = MAX_PATCHES
 ) -> Instruction:
-    """What an array has at a place; if it can be helped, without the array being formed."""
-    own = place_of(node, machine) if depth else None
+    """What an array has at a place, without forming any update that came after `stored`."""
+    own = place_of(node, machine) if depth and node is not stored else None
     if own is None:
         return place.read(node)
     if is_same(place, own):
-        return _written(node, own, machine, depth)
+        return _written(node, own, machine, stored, depth)
     if isinstance(place, Scattered) or isinstance(own, Scattered):
         return place.read(node)
     # With a window's width of padding all round, the update holds any window that touches it.
@@ -137,22 +137,26 @@ def read(
         place.start(d, length) - own.start(d, length) + place.sizes[d]
         for d, length in enumerate(node.dims)
     ]
-    update = Value(_written(node, own, machine, depth))
+    update = Value(_written(node, own, machine, stored, depth))
     inside, new = (
         arrays.dynamic_slice(x.pad(margins), starts, place.sizes)
         for x in (Value(filled(constant(True, ElementType.PRED), own.sizes)), update)
     )
-    return arrays.select(inside, new, Value(read(place, base_of(node), machine, depth - 1))).node
+    return arrays.select(
+        inside, new, Value(read(place, base_of(node), machine, stored, depth - 1))
+    ).node
 
 
-def _written(node: Instruction, place: Place, machine: Machine, depth: int) -> Instruction:
+def _written(
+    node: Instruction, place: Place, machine: Machine, stored: Instruction, depth: int
+) -> Instruction:
     """The values that an update leaves at its own place."""
     if not isinstance(node, ops.Scatter):
         return node.operands[0 if isinstance(node, ops.Pad) else 1]
     (updates,) = node.updates
     if node.to_apply.root is node.to_apply.parameters[1]:
         return updates  # Of several at one element, the same will win again.
-    before = read(place, node.operand, machine, depth - 1)
+    before = read(place, node.operand, machine, stored, depth - 1)
     if node.unique_indices or all(updates.dims[d] == 1 for d in colliding_dims(node)):
         return combine_arrays(node.to_apply, [before, updates])[0]
     # Updates that meet must be combined first, in an array of which only the place is filled.

@@ -30,7 +30,7 @@ def sink(node: Instruction, machine: Machine) -> Instruction | None:
         base, places = common, [place for _, place in since]
     else:
         return None
-    patches = patches_of(node, places, machine)
+    patches = patches_of(node, places, base, machine)
     return patched(base, patches) if len(patches) <= MAX_PATCHES else None
 
 
@@ -53,12 +53,14 @@ def spread_sources(node: Instruction) -> list[Instruction]:
     return [x for x in seen if x not in opened]
 
 
-def patches_of(node: Instruction, places: Iterable[Place | None], machine: Machine) -> list[Patch]:
-    """The result of an elementwise op at each place."""
+def patches_of(
+    node: Instruction, places: Iterable[Place | None], base: Instruction, machine: Machine
+) -> list[Patch]:
+    """The result of an elementwise op at each place. `base` is in memory in any case."""
     patches: list[Patch] = []
     for place in filter(None, places):
         if not any(is_same(place, known) for known, _ in patches):
-            operands = [read(place, operand, machine) for operand in node.operands]
+            operands = [read(place, operand, machine, base) for operand in node.operands]
             patches.append((place, node.clone(operands, node.shape.with_dims(place.sizes))))
     return patches
 

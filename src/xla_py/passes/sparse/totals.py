@@ -83,7 +83,7 @@ def _rewrite(loop: Loop, carry: int, links: Sequence[Instruction], machine: Mach
             new, dirty = _added(link, side, dirty, machine)
             loop.body.replace(link, new.node)
         elif flag and not _keeps_clean(link) and (place := place_of(link, machine)):
-            dirty |= _has_negative_zero(read(place, link, machine))
+            dirty |= _has_negative_zero(read(place, link, machine, link.operands[0]))
     if flag:
         assert isinstance(dirty, Value)
         loop.set_next(len(loop.nexts) - 1, dirty.node)
@@ -102,7 +102,7 @@ def _keeps_clean(link: Instruction) -> bool:
 def _added(link: Instruction, side: int, dirty: _Flag, machine: Machine) -> tuple[Value, _Flag]:
     """The same sum, and whether it may hold -0."""
     past = list(history(link.operands[side], machine))
-    patches = patches_of(link, (place for _, place in past), machine)
+    patches = patches_of(link, (place for _, place in past), link.operands[1 - side], machine)
     total = Value(patched(link.operands[1 - side], patches))
     zeros = Value(past[-1][0])
     if isinstance(link, ops.Subtract):

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from xla_py.backends.cpu.machine import Cpu, current_cpu
-from xla_py.backends.cpu.products.pairs import convolution_in_pairs, dot_in_pairs
 from xla_py.backends.cpu.products.planning import plan
+from xla_py.backends.cpu.products.words import (
+    convolution_in_words,
+    dot_in_words,
+    with_opposite_signs,
+)
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
@@ -23,13 +27,16 @@ def lower_products(module: Module, machine: Cpu) -> bool:
     return RULES.on(machine).apply(module)
 
 
+RULES.rule(ops.Dot, takes_machine=True)(with_opposite_signs)
+
+
 @RULES.rule(ops.Dot, takes_machine=True)
 def lower_dot(node: ops.Dot, machine: Cpu) -> Instruction:
-    einsum = Einsum.of_dot(node, dot_in_pairs(node, machine))
+    einsum = Einsum.of_dot(node, dot_in_words(node, machine))
     return plan(einsum, machine).astype(node.element_type).node
 
 
 @RULES.rule(ops.Convolution, takes_machine=True)
 def lower_convolution(node: ops.Convolution, machine: Cpu) -> Instruction:
-    einsum = Einsum.of_convolution(node, convolution_in_pairs(node, machine))
+    einsum = Einsum.of_convolution(node, convolution_in_words(node, machine))
     return plan(einsum, machine).reshape(node.dims).astype(node.element_type).node

@@ -29,7 +29,8 @@ class _Strategy(NamedTuple):
 def plan(einsum: Einsum, machine: Cpu) -> Value:
     strategies = list(_strategies(einsum, machine))
     options = [Option(s.action, costs.instructions_ns(machine, s.cost)) for s in strategies]
-    decision = cheapest("product in pairs" if einsum.is_in_pairs else "product", options)
+    words = f" in {'quads' if einsum.parts[0].bits == 8 else 'pairs'}" if einsum.parts else ""
+    decision = cheapest(f"product{words}", options)
     best = strategies[options.index(decision.chosen)]
     result = best.build(best.einsum.noting(decision), machine)
     order = [label for label in einsum.result if label in result.labels]

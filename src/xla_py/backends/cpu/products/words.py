@@ -1,8 +1,10 @@
-"""Narrow operands two to a word, for instructions that multiply and add two pairs at once."""
+"""Narrow operands two or four to a word, for instructions that multiply and add them at once."""
 
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo import ops
@@ -11,55 +13,104 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.lowering.einsum import Factors
 
+_S8, _U8, _S32 = ElementType.S8, ElementType.U8, ElementType.S32
 
-def dot_in_pairs(node: ops.Dot, machine: Cpu) -> Factors | None:
+
+def dot_in_words(node: ops.Dot, machine: Cpu) -> Factors | None:
+    if not _repays_words(node, machine):
+        return None
+    return _in_words(node, node.lhs_contracting_dims[-1], node.rhs_contracting_dims[-1], machine)
+
+
+def _repays_words(node: ops.Dot, machine: Cpu) -> bool:
     sides = ((node.lhs, node.lhs_free_dims), (node.rhs, node.rhs_free_dims))
     shorter = min(math.prod(x.dims[d] for d in free) for x, free in sides)
-    if shorter < machine.packing_uses or not node.lhs_contracting_dims:
-        return None
-    return _in_pairs(node, node.lhs_contracting_dims[-1], node.rhs_contracting_dims[-1], machine)
+    depth = node.lhs.dims[node.lhs_contracting_dims[-1]] if node.lhs_contracting_dims else 0
+    return shorter >= machine.packing_uses and depth >= machine.min_pair_depth
 
 
-def convolution_in_pairs(node: ops.Convolution, machine: Cpu) -> Factors | None:
+def convolution_in_words(node: ops.Convolution, machine: Cpu) -> Factors | None:
     labels = node.dim_labels
     features = node.dims[labels.output_feature]
     is_grouped = node.feature_group_count * node.batch_group_count > 1
     if is_grouped or min(features, node.shape.size // max(1, features)) < machine.packing_uses:
         return None
-    return _in_pairs(node, labels.input_feature, labels.kernel_input_feature, machine)
+    if node.lhs.dims[labels.input_feature] < machine.min_pair_depth:
+        return None
+    return _in_words(node, labels.input_feature, labels.kernel_input_feature, machine)
 
 
-def _in_pairs(
+def with_opposite_signs(node: ops.Dot, machine: Cpu) -> Instruction | None:
+    """The byte instruction takes one unsigned operand and one signed. So of two alike, the left is
+    moved by 128, and 128 times the right one's sums make up for that."""
+    lhs, rhs = map(_unwidened, node.operands)
+    types = lhs.element_type, rhs.element_type
+    if types not in ((_S8, _S8), (_U8, _U8)) or not _suits_s32(node):
+        return None
+    if not machine.has_int8_dot or not _repays_words(node, machine):
+        return None
+    shift, other = (-128, _U8) if types[0] is _S8 else (128, _S8)
+    moved = (Value(lhs) ^ shift).view(other)
+    product = Value(node.clone([moved.node, rhs], node.shape.with_type(_S32)))
+    kept = sorted(node.rhs_batch_dims + node.rhs_free_dims)
+    sums = Value(rhs).astype(_S32).sum(node.rhs_contracting_dims)
+    sums = sums.transpose(map(kept.index, node.rhs_batch_dims + node.rhs_free_dims))
+    first_column = product.rank - len(node.rhs_free_dims)
+    places = [*range(len(node.rhs_batch_dims)), *range(first_column, product.rank)]
+    correction = (sums * shift).broadcast_to(node.dims, places)
+    return (product + correction).astype(node.element_type).node
+
+
+def _unwidened(operand: Instruction) -> Instruction:
+    """Programs often convert narrow integers to the type of the result first."""
+    if isinstance(operand, ops.Convert) and operand.element_type is _S32:
+        source = operand.operand.element_type
+        if source.kind in Kind.INTEGER and source.bits < 32:
+            return operand.operand
+    return operand
+
+
+def _suits_s32(node: Instruction) -> bool:
+    return node.element_type.kind in Kind.INTEGER and node.element_type.bits <= 32
+
+
+def _in_words(
     node: ops.Dot | ops.Convolution, lhs_dim: int, rhs_dim: int, machine: Cpu
 ) -> Factors | None:
-    half = _pair_type(node, machine)
-    if half is None or node.lhs.dims[lhs_dim] < machine.min_pair_depth:
+    if not (parts := _part_types(node, machine)):
         return None
-    total_type = ElementType.F32 if half is ElementType.BF16 else ElementType.S32
-    return _paired(node.lhs, lhs_dim, half), _paired(node.rhs, rhs_dim, half), total_type
+    lhs, rhs = map(_packed, map(_unwidened, node.operands), (lhs_dim, rhs_dim), parts)
+    return Factors(lhs, rhs, ElementType.F32 if parts[0].kind is Kind.FLOAT else _S32, parts)
 
 
-def _pair_type(node: ops.Dot | ops.Convolution, machine: Cpu) -> ElementType | None:
-    """What to make pairs of, if the machine has the instruction."""
-    types = {node.lhs.element_type, node.rhs.element_type}
-    if types == {ElementType.BF16} and node.element_type in (ElementType.BF16, ElementType.F32):
-        return ElementType.BF16 if machine.has_bf16_dot else None
-    fits = all(t.kind in Kind.INTEGER and (t.bits < 16 or t is ElementType.S16) for t in types)
-    is_s32_enough = node.element_type.kind in Kind.INTEGER and node.element_type.bits <= 32
-    return ElementType.S16 if fits and is_s32_enough and machine.has_int8_dot else None
+def _part_types(
+    node: ops.Dot | ops.Convolution, machine: Cpu
+) -> tuple[ElementType, ElementType] | None:
+    """What to fill the words of each operand with, if the machine has the instruction."""
+    lhs, rhs = types = _unwidened(node.lhs).element_type, _unwidened(node.rhs).element_type
+    if lhs is rhs is ElementType.BF16 and node.element_type in (lhs, ElementType.F32):
+        return types if machine.has_bf16_dot else None
+    if not _suits_s32(node) or not all(type.kind in Kind.INTEGER for type in types):
+        return None
+    for unsigned, signed in ((lhs, rhs), (rhs, lhs)) if machine.has_int8_dot else ():
+        fits_u8 = unsigned.kind is Kind.UNSIGNED and unsigned.bits <= 8
+        if fits_u8 and (signed.bits < 8 or signed is _S8):
+            return (_U8, _S8) if (unsigned, signed) == types else (_S8, _U8)
+    fit_s16 = all(type.bits < 16 or type is ElementType.S16 for type in types)
+    return (ElementType.S16,) * 2 if fit_s16 and machine.has_s16_dot else None
 
 
-def _paired(array: Instruction, dimension: int, type: ElementType) -> Value:
-    """Neighbours along `dimension` in one u32, the first in its low half."""
-    x = Value(array).astype(type)
-    if x.dims[dimension] % 2:
-        x = x.pad((0, int(d == dimension)) for d in range(x.rank))
+def _packed(array: Instruction, dimension: int, type: ElementType) -> Value:
+    """Neighbours along `dimension` in one u32, the first in its lowest bits."""
+    x, count = Value(array).astype(type), 32 // type.bits
+    if spare := -x.dims[dimension] % count:
+        x = x.pad((0, spare * (d == dimension)) for d in range(x.rank))
     size = x.dims[dimension]
     if dimension == x.rank - 1:
-        words = x.shape.with_dims((*x.dims[:-1], size // 2)).with_type(ElementType.U32)
+        words = x.shape.with_dims((*x.dims[:-1], size // count)).with_type(ElementType.U32)
         return Value(ops.Bitcast(x.node, shape=words))
-    low, high = (
-        x.slice_along(dimension, first, size, 2).view(ElementType.U16).astype(ElementType.U32)
-        for first in (0, 1)
+    first, *others = (
+        x.slice_along(dimension, i, size, count).view(f"u{type.bits}").astype(ElementType.U32)
+        for i in range(count)
     )
-    return low | (high << 16)
+    return reduce(operator.or_, (part << type.bits * i for i, part in enumerate(others, 1)), first)
