@@ -58,6 +58,12 @@ def test_empty_arrays_and_a_last_batch_dimension(lhs, rhs):
     check(module, gaussian_integers(module))
 
 
+def test_an_inner_product_is_one_nest():
+    module = module_of(lambda x, y: b.dot(-x, y, (1, 0), (0, 1)), "c64[3,500]", "c64[500,3]")
+    lowered = check(module, gaussian_integers(module))
+    assert not products(lowered) and lowered.plan.arena_bytes <= 128
+
+
 def test_a_matrix_is_not_packed_for_one_vector():
     lowered = cpu.lower(module_of(b.dot, "c64[1024,1024]", "c64[1024]"), AVX512)
     assert max(fusion.shape.nbytes for kernel in kernels(lowered) for fusion in kernel) <= 1 << 14

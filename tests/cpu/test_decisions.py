@@ -149,3 +149,15 @@ def test_code_for_another_cpu_is_not_run():
     machine = cpu.cpu_named({"aarch64": "generic", "x86_64": "x86-64"}[other], other)
     with pytest.raises(xla_py.ArgumentError, match=other):
         xla_py.compile(module_of(lambda x: -x, "f32[3]"), machine=machine)
+
+
+@pytest.mark.parametrize("width", [1000, 1001])
+def test_interior_padding_of_any_width_needs_no_gather(width):
+    result = lowered(lambda x: x.pad([(0, 0, 2)]), f"f32[{width}]")
+    assert "gather" not in result.llvm()
+
+
+@pytest.mark.parametrize(("type", "is_gathered"), [("f32", True), ("f64", False)])
+def test_few_lanes_are_loaded_one_by_one(type, is_gathered):
+    llvm = lowered(b.take, f"{type}[1000]", "s32[4096]").llvm()
+    assert ("masked.gather" in llvm) == is_gathered

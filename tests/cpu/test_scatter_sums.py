@@ -144,3 +144,22 @@ def test_a_few_updates_in_a_loop_cost_their_own_size():
     assert not bytes_copied(body)
     fusions = [fusion for kernel in kernels(lowered) for fusion in kernel]
     assert max(loops_of(fusion.calls).volume for fusion in fusions) <= 6 * 4
+
+
+@pytest.mark.parametrize("count", [300, 40_001])
+def test_scatters_by_the_same_indices_share_a_loop(count):
+    def scatters(rows, x, y):
+        table = b.full("f32[50]", 0)
+        most = add_rows(b.full("s32[50]", 0), rows, y, lambda p, q: p.maximum(q))
+        first = add_rows(table, rows, x)
+        return first, most, add_rows(table, rows, x * x), add_rows(first, rows, x)
+
+    lowered = check(module_of(scatters, f"s32[{count}]", f"f32[{count}]", f"s32[{count}]"))
+    heroes = (loops_of(fusion.calls).leader for kernel in kernels(lowered) for fusion in kernel)
+    inputs = sorted(len(hero.inputs) for hero in heroes if isinstance(hero, ops.Scatter))
+    assert inputs == ([1, 3] if count == 300 else [4])  # Pieces all start from zeros.
+
+
+def test_a_window_of_three_is_not_stored_under_a_mask():
+    lowered = check(module_of(add_rows, "f64[100,3]", "s32[400]", "f64[400,3]"))
+    assert "masked" not in lowered.llvm()

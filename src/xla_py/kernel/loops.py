@@ -11,7 +11,29 @@ from xla_py.machine import Machine
 
 def simplify_loops(nest: Nest, machine: Machine) -> list[Nest]:
     """Nests that together do what `nest` does."""
-    nest = _unroll_tiny_choices(_split_at_divisions(_merge_axes(nest)), machine)
+    parts = _with_even_periods(_split_at_divisions(_merge_axes(nest)), machine)
+    return [piece for part in parts for piece in _without_choices(part, machine)]
+
+
+def _with_even_periods(nest: Nest, machine: Machine) -> list[Nest]:
+    """If the innermost loop divides by a short period, its last partial period goes apart, so that
+    the rest splits into whole ones. An interior padding or a repeat then needs no gather."""
+    if nest.reduction or not nest.axes or nest.ordered:
+        return [nest]
+    axis = nest.axes[-1]
+    divisions = (d for index in nest.indices for d in index.divisions())
+    period = next((d.divisor for d in divisions if d.dividend.terms.get(axis) == 1), 0)
+    is_worthwhile = nest.block.extent * nest.volume >= machine.min_peeling_gain
+    if not (is_worthwhile and 1 < period <= min(machine.max_shuffled_stride, axis.extent // 2)):
+        return [nest]
+    if not (rest := axis.extent % period):
+        return [nest]
+    cut = axis.extent - rest
+    return [_split_at_divisions(nest.restrict(axis, 0, cut)), nest.restrict(axis, cut, axis.extent)]
+
+
+def _without_choices(nest: Nest, machine: Machine) -> list[Nest]:
+    nest = _unroll_tiny_choices(nest, machine)
     if not nest.conditions:
         return [_merge_axes(nest)]
     return [_merge_axes(_split_at_divisions(piece)) for piece in _peel(nest, machine)]

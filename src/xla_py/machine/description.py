@@ -61,6 +61,8 @@ class Machine:
     """How much dearer an element is when it does not share a vector with its neighbours."""
     max_hoisted_trips: float = float("inf")
     """A value that an inner loop does not change is computed once for up to so many trips."""
+    min_gather_lanes: int = 16
+    """With fewer, the gather instruction is slower than a load for each lane."""
     max_shuffled_stride: int = 8
     """Up to this stride, a wide load and a shuffle beat a gather."""
 

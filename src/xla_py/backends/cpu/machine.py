@@ -32,6 +32,8 @@ class Cpu(Machine):
 
     index_division: float = 6
     loop_entry: float = 2
+    stalled_load: float = 20
+    """Waiting for an earlier store to reach the cache."""
     packing: float = 3
     """Copying a vector into a panel."""
     lane_sum: float = 4

@@ -11,6 +11,7 @@ from xla_py.passes.fusion import fuse, fuse_rows
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.lowering.concatenates import split_concatenates
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
+from xla_py.passes.lowering.sibling_scatters import merge_scatters
 from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.planning import order_steps
@@ -35,6 +36,7 @@ PIPELINE: list[Pass] = [
     lower_reductions,  # After products, whose long sums end in reductions.
     accumulate_scatters,  # After long scatters are split, so that threads still share them.
     lookup("hoist-invariants"),  # Again, so that weights are packed once, outside their loop.
+    merge_scatters,  # After the passes that only know scatters into one array.
     split_concatenates,  # After the passes that would merge or hoist its blank array.
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.
     fuse,

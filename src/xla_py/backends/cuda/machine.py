@@ -31,6 +31,7 @@ class Gpu(Machine):
     lookup: float = 25
     scalar_penalty: float = 1
     """A thread computes one element at a time in any case."""
+    min_gather_lanes: int = 0
     max_hoisted_trips: float = 4
     """Threads do not share values, so only a thread's own lanes do."""
 

@@ -208,7 +208,12 @@ class Addressing:
         self, pointers: Register, mask: Register | None, is_mutable: bool = False
     ) -> Register:
         type, lanes = pointers.type, pointers.lanes
-        vector = type_text(type, lanes)
+        vector, machine = type_text(type, lanes), self.function.globals.machine
+        if (
+            not mask
+            and min(lanes, machine.vector_bytes * 8 // type.bits) < machine.min_gather_lanes
+        ):
+            return self._load_each(pointers, is_mutable)
         mask = mask or self.function.widen(literal(Type.BOOL, 1), lanes)
         arguments = [
             (f"<{lanes} x ptr>", pointers.text),
@@ -218,6 +223,18 @@ class Addressing:
         name = f"masked.gather.{mangled(type, lanes)}.v{lanes}p0"
         text = self.function.call(name, vector, arguments)
         return self._read(text, type, lanes, (pointers, mask), is_mutable)
+
+    def _load_each(self, pointers: Register, is_mutable: bool) -> Register:
+        f, type, lanes = self.function, pointers.type, pointers.lanes
+        vector = Register("poison", type, lanes)
+        for i in range(lanes):
+            text = f"extractelement <{lanes} x ptr> {pointers.text}, i64 {i}"
+            pointer = f.pure(text, type, 1, [pointers])
+            text = f"load {type.llvm}, ptr {pointer.text}, align {type.bits // 8}"
+            element = self._read(text, type, 1, [pointer], is_mutable)
+            text = f"insertelement {vector.typed}, {element.typed}, i64 {i}"
+            vector = f.pure(text, type, lanes, (vector, element))
+        return vector
 
     def _read(
         self, text: str, type: Type, lanes: int, operands: Sequence[Register], is_mutable: bool

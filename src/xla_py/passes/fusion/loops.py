@@ -18,6 +18,7 @@ from xla_py.hlo.indexing import INDEXABLE, VIEWS, Read, reads
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, Loops, updated_operands
 from xla_py.hlo.module import Module
+from xla_py.hlo.types import ElementType
 from xla_py.machine import Machine, costs
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.outlining import (
@@ -141,6 +142,9 @@ class _Fuser:
         if obstacle := self._obstacle(node, demands, is_stored):
             self._decisions[node] = Decision(node.name, Option("stored"), reason=obstacle)
             return False
+        is_scattered = all(isinstance(nest.loops.leader, ops.Scatter) for nest in demands)
+        if is_scattered and isinstance(node, ops.Convert) and node.element_type is ElementType.F64:
+            return True  # It converts as it loads, and the narrower operand is the one to store.
         return isinstance(node, (ops.Iota, *VIEWS)) or self._is_cheaper_inlined(node, demands)
 
     def _obstacle(self, node: Instruction, demands: Demands, is_stored: bool) -> str:

@@ -32,6 +32,19 @@ def lower_tiny_products(module: Module, machine: Machine) -> bool:
     return RULES.on(machine).apply(module)
 
 
+@RULES.rule(ops.Dot)
+def complex_inner_product(node: ops.Dot) -> Instruction | None:
+    """With no operand to reuse, one nest sums both parts, fused with what makes the operands."""
+    is_complex = (
+        node.element_type.kind is Kind.COMPLEX and node.lhs.element_type is node.element_type
+    )
+    if not is_complex or node.lhs_free_dims or node.rhs_free_dims:
+        return None
+    lhs = Value(node.lhs).transpose(node.lhs_batch_dims + node.lhs_contracting_dims)
+    rhs = Value(node.rhs).transpose(node.rhs_batch_dims + node.rhs_contracting_dims)
+    return (lhs * rhs).sum(range(node.shape.rank, lhs.rank)).node
+
+
 @RULES.rule(ops.Dot, takes_machine=True)
 def unroll_gate(node: ops.Dot, machine: Machine) -> Instruction | None:
     is_transposed = [type(user) for user in node.users] == [ops.Transpose]

@@ -110,6 +110,9 @@ def _cost(nest: Nest, axis: Axis, width: int, operations: int, machine: Cpu) -> 
     divisions = sum(axis in d.axes for index in nest.indices for d in index.divisions())
     each = operations + price(nest.reads) + price(store.access for store in nest.stores)
     cost = vectors * (each + machine.index_division * divisions) + runs * machine.loop_entry
+    if nest.ordered and axis.extent < width:
+        # The next update may load what this one stores, and a masked store is never forwarded.
+        cost += vectors * machine.stalled_load
     if reduction := nest.reduction:
         totals = len(reduction.outputs)
         outputs = price(reduction.outputs)

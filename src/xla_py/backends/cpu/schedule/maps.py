@@ -30,6 +30,8 @@ def schedule_map(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Seq
     outer = [a for a in nest.axes if a in tested | nest.ordered]
     inner = tuple(a for a in nest.axes if a not in outer)
     window = replace(nest, axes=inner, stores=_unguarded(nest))
+    if axis is None and len(inner) == 1 and inner[0].extent <= machine.tiny_extent:
+        window = window.unroll(inner[0])
     return nested_loops(outer, [When(guards, _loops(window, axis, lane, machine))])
 
 
