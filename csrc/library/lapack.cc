@@ -5,7 +5,6 @@
 namespace xla_py::library {
 namespace {
 
-constexpr int64_t kLargestUnthreadedMatrix = 96 * 96;
 constexpr int64_t kOperationsPerTask = 1 << 15;
 
 // Bounds on the block sizes of LAPACK's implementations, and on what they keep for each block.
@@ -28,8 +27,8 @@ bool HasWideIntegers() {
 
 }  // namespace
 
-void* FindRoutine(char prefix, const char* name) {
-  void* const routine = ffi::Symbol(RoutineName(prefix, name));
+void* FindRoutine(char prefix, const char* name, bool threaded) {
+  void* const routine = ffi::Symbol((threaded ? "threaded " : "") + RoutineName(prefix, name));
   Require(!HasWideIntegers(), "this LAPACK has 64-bit integers; use a build with 32-bit ones");
   return routine;
 }
@@ -63,8 +62,18 @@ char Batch::Letter(const char* name, std::string_view allowed) const {
 }
 
 void Batch::ForRanges(int64_t cost, Ranges body) const {
-  const Team& threads = size <= kLargestUnthreadedMatrix ? team : team.Solo();
-  threads.ForRanges(count, Grain(kOperationsPerTask, cost), body);
+  team.ForRanges(count, std::max(Grain(kOperationsPerTask, cost), CeilDiv(count, kMostCallers)),
+                 body);
+}
+
+void Batch::ForEachLarge(Callback<int64_t, const Team&> body) const {
+  if (2 * count <= team.size()) {
+    for (int64_t i = 0; i < count; ++i) body(i, team);
+    return;
+  }
+  ForRanges(kOperationsPerTask, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) body(i, team.Solo());
+  });
 }
 
 }  // namespace xla_py::library

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "buffers.h"
+#include "isa.h"
 #include "team.h"
 
 namespace xla_py::library {
@@ -25,15 +26,20 @@ constexpr char kPrefix = "sdcz"[2 * kIsComplex<T> + (sizeof(Real<T>) == 8)];
 
 constexpr char kTooLarge[] = "the matrices are too large for LAPACK's 32-bit integers";
 
-// Routines go by their real names: with the prefix 'z', "sytrd" stands for zhetrd.
-void* FindRoutine(char prefix, const char* name);
+// OpenBLAS has buffers for a fixed number of calls at once.
+constexpr int64_t kMostCallers = 64;
+
+// Routines go by their real names: with the prefix 'z', "sytrd" stands for zhetrd. Only a
+// `threaded` one may use threads of its own.
+void* FindRoutine(char prefix, const char* name, bool threaded);
 void RegisterTarget(char prefix, const char* name, void (*handler)(const ffi::Call&));
 
 // A LAPACK or BLAS routine, which takes every argument by address.
 template <class T>
 class Routine {
  public:
-  explicit Routine(const char* name) : address_(FindRoutine(kPrefix<T>, name)) {}
+  explicit Routine(const char* name, bool threaded = false)
+      : address_(FindRoutine(kPrefix<T>, name, threaded)) {}
 
   template <class... Args>
   void operator()(Args... args) const {
@@ -47,7 +53,7 @@ class Routine {
       return arg;
     } else {
       static_assert(std::is_same_v<Arg, int> || std::is_same_v<Arg, char> ||
-                    std::is_same_v<Arg, T>);
+                    std::is_same_v<Arg, T> || std::is_same_v<Arg, Real<T>>);
       return &arg;
     }
   }
@@ -133,31 +139,45 @@ class Batch {
     return out;
   }
 
-  // Runs `body(begin, end)` on ranges of the batch, on the pool if the matrices are too small for
-  // BLAS to use its own threads. `cost` is about the number of operations for one matrix.
+  // Runs `body(begin, end)` on ranges of the batch. `cost` is about the number of operations for
+  // one matrix.
   void ForRanges(int64_t cost, Ranges body) const;
+
+  // Runs `body(i, team)` for each matrix, with a thread each if there are enough for the pool.
+  void ForEachLarge(Callback<int64_t, const Team&> body) const;
+
+  // Whether the matrices are so few and so large that one thread each would waste the machine.
+  bool IsHuge() const { return count < 4 && double(size) * k >= 400.0 * 400 * 400; }
 
   // Runs `routine(i, workspace)` for each matrix, after once with a length of -1, which asks LAPACK
   // for the length. `spares` and `integers` are the sizes of the workspace's other arrays.
   template <class T>
   void ForEach(const Needs& needs, int64_t spares, int64_t integers,
                Callback<int64_t, const Workspace<T>&> routine) const {
-    ForRanges(16 * size * k + 2000, [&](int64_t begin, int64_t end) {
-      const auto spare = team.Allocate<T>(spares);
-      const auto integer = team.Allocate<int>(integers);
-      int length = needs.length();
-      if (!length) {
-        T answer{};
-        routine(begin, {&answer, -1, spare.get(), integer.get()});
-        // The answer is a T, so it may have been rounded down.
-        const double epsilon = std::numeric_limits<Real<T>>::epsilon();
-        Require(std::real(answer) >= 0, kTooLarge);
-        length = Narrow(std::max(1.0, std::real(answer) * (1 + epsilon)));
-      }
-      const auto work = team.Allocate<T>(length);
-      for (int64_t i = begin; i < end; ++i)
-        routine(i, {work.get(), length, spare.get(), integer.get()});
-    });
+    const auto body = [&](int64_t begin, int64_t end) {
+      ForSome<T>(begin, end, needs, spares, integers, routine);
+    };
+    IsHuge() ? team.Solo().ForRanges(count, 1, body) : ForRanges(16 * size * k + 2000, body);
+  }
+
+  // The same for the matrices in [begin, end), on this thread.
+  template <class T>
+  void ForSome(int64_t begin, int64_t end, const Needs& needs, int64_t spares, int64_t integers,
+               Callback<int64_t, const Workspace<T>&> routine) const {
+    const auto spare = team.Allocate<T>(spares);
+    const auto integer = team.Allocate<int>(integers);
+    int length = needs.length();
+    if (!length) {
+      T answer{};
+      routine(begin, {&answer, -1, spare.get(), integer.get()});
+      // The answer is a T, so it may have been rounded down.
+      const double epsilon = std::numeric_limits<Real<T>>::epsilon();
+      Require(std::real(answer) >= 0, kTooLarge);
+      length = Narrow(std::max(1.0, std::real(answer) * (1 + epsilon)));
+    }
+    const auto work = team.Allocate<T>(length);
+    for (int64_t i = begin; i < end; ++i)
+      routine(i, {work.get(), length, spare.get(), integer.get()});
   }
 
   static int Narrow(int64_t value) {
@@ -167,6 +187,18 @@ class Batch {
 
  private:
   const ffi::Call& call_;
+};
+
+// A routine that has no blocked version here, so that only the library can share out one matrix.
+template <class T>
+class WholeRoutine {
+ public:
+  explicit WholeRoutine(const char* name) : serial_(name), threaded_(name, true) {}
+
+  const Routine<T>& For(const Batch& batch) const { return batch.IsHuge() ? threaded_ : serial_; }
+
+ private:
+  Routine<T> serial_, threaded_;
 };
 
 // Registers `Handler<T>::Run` for the four types.

@@ -1,13 +1,16 @@
 // QR factorisation, and the products of its Householder reflectors.
 #include <cmath>
 
-#include "lapack.h"
+#include "blocked.h"
+#include "reflectors.h"
 
 namespace xla_py::library {
 namespace {
 
 // Up to this many elements, the code here beats a call of LAPACK.
-constexpr int64_t kSmallMatrix = 24 * 24;
+constexpr int kSmallOrder = 24, kSmallMatrix = kSmallOrder * kSmallOrder;
+
+bool IsLarge(const Batch& b) { return b.k > 12 && b.size >= 96 * 96; }
 
 // These calls have no `info` to give, and it can only say that an argument was refused.
 void RequireAccepted(int info) { Require(info == 0, "LAPACK refused one of its arguments"); }
@@ -36,24 +39,27 @@ T MakeReflector(T* x, int n) {
   const T first = x[0];
   if (std::imag(first) == 0 && std::all_of(x + 1, x + n, [](T v) { return v == T{}; })) return 0;
   const Real<T> image = -std::copysign(Norm(x, n), std::real(first));
+  using Limits = std::numeric_limits<Real<T>>;
+  if (const Real<T> tiny = Limits::min() / Limits::epsilon(); std::abs(image) < tiny) {
+    for (int i = 0; i < n; ++i) x[i] /= tiny;  // A subnormal image has too few digits.
+    const T tau = MakeReflector(x, n);
+    x[0] *= tiny;
+    return tau;
+  }
   const T tau = Real<T>{1} - first / image, inverse = Real<T>{-1} / tau;
   for (int i = 1; i < n; ++i) x[i] = Times(x[i] / image, inverse);
   x[0] = image;
   return tau;
 }
 
-// Applies reflector j, which is kept in column j, to the later columns.
-template <class T>
-void Reflect(T* a, int m, int n, int j, T tau) {
-  const T* const v = a + j * m;
-  for (int c = j + 1; c < n && tau != T{}; ++c) {
-    T* const column = a + c * m;
-    T dot = column[j];
-    for (int i = j + 1; i < m; ++i) dot += Times(Conj(v[i]), column[i]);
-    dot = Times(tau, dot);
-    column[j] -= dot;
-    for (int i = j + 1; i < m; ++i) column[i] -= Times(v[i], dot);
-  }
+// Runs `together` on vector lanes if the batch suits them, and `alone(i)` on the other matrices.
+template <class T, class Together>
+void ForSmall(const Batch& b, const Together& together, Callback<int64_t> alone) {
+  const int64_t cost = b.size * (b.k + 8);
+  if (FitsLanes<T>(b, kSmallOrder)) return ForLanes<T>(b, cost, b.size + b.k, together, alone);
+  b.ForRanges(cost, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) alone(i);
+  });
 }
 
 template <class T>
@@ -63,6 +69,10 @@ struct Geqrf {
     const Batch b(call);
     const Needs needs(0, b.n, b.k, b.n);
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(1, b.k);
+    if (IsLarge(b)) {
+      return b.ForEachLarge(
+          [&](int64_t i, const Team& team) { Blocked<T>::Qr(team, b.m, b.n, a[i], taus[i]); });
+    }
     if (b.size > kSmallMatrix) {
       return b.ForEach<T>(needs, 0, 0, [&](int64_t i, const Workspace<T>& w) {
         int info = 0;
@@ -70,12 +80,16 @@ struct Geqrf {
         RequireAccepted(info);
       });
     }
-    b.ForRanges(b.size * (b.k + 8), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        for (int j = 0; j < b.k; ++j) {
-          taus[i][j] = MakeReflector(a[i] + j + j * b.m, b.m - j);
-          Reflect(a[i], b.m, b.n, j, Conj(taus[i][j]));
-        }
+    const auto together = [=, m = b.m, n = b.n](auto& lanes, auto* v) {
+      lanes.Read({a.data, a.size}, v);
+      QrOfLanes(v, m, n, v + a.size, lanes.refused);
+      lanes.Write(v, a);
+      lanes.Write(v + a.size, taus);
+    };
+    ForSmall<T>(b, together, [&](int64_t i) {
+      for (int j = 0; j < b.k; ++j) {
+        taus[i][j] = MakeReflector(a[i] + j + j * b.m, b.m - j);
+        Reflect(a[i], b.m, b.n, j, Conj(taus[i][j]));
       }
     });
   }
@@ -84,8 +98,9 @@ struct Geqrf {
 template <class T>
 struct Geqp3 {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> geqp3("geqp3");
+    static const WholeRoutine<T> whole("geqp3");
     const Batch b(call);
+    const Routine<T>& geqp3 = whole.For(b);
     const int64_t n = b.n;
     const Needs needs(2 * n, n + 1, b.k, 3 * n + 1);
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(2, b.k);
@@ -116,6 +131,11 @@ struct Orgqr {
     const int k = CountReflectors(call, b.n);
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto taus = b.In<T>(1, k);
+    if (IsLarge(b)) {
+      return b.ForEachLarge([&](int64_t i, const Team& team) {
+        Blocked<T>::MultiplyReflectors(team, b.m, b.n, k, a[i], taus[i]);
+      });
+    }
     if (b.size > kSmallMatrix) {
       return b.ForEach<T>(Needs(0, b.n), 0, 0, [&](int64_t i, const Workspace<T>& w) {
         int info = 0;
@@ -123,28 +143,22 @@ struct Orgqr {
         RequireAccepted(info);
       });
     }
-    b.ForRanges(b.size * (b.k + 8), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) Multiply(a[i], b.m, b.n, taus[i], k);
-    });
-  }
-
-  // From the last reflector to the first, each giving way to its column of the product.
-  static void Multiply(T* a, int m, int n, const T* taus, int k) {
-    for (int j = n - 1; j >= 0; --j) {
-      T* const column = a + j * m;
-      const T tau = j < k ? taus[j] : T{};
-      Reflect(a, m, n, j, tau);
-      for (int i = 0; i < m; ++i) column[i] = i > j && j < k ? Times(-tau, column[i]) : T{};
-      column[j] = T{1} - tau;
-    }
+    const auto together = [=, m = b.m, n = b.n](auto& lanes, auto* v) {
+      lanes.Read({a.data, a.size}, v);
+      lanes.Read(taus, v + a.size);
+      MultiplyReflectors(v, m, n, v + a.size, k);
+      lanes.Write(v, a);
+    };
+    ForSmall<T>(b, together, [&](int64_t i) { MultiplyReflectors(a[i], b.m, b.n, taus[i], k); });
   }
 };
 
 template <class T>
 struct Ormqr {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> ormqr("ormqr");
+    static const WholeRoutine<T> whole("ormqr");
     const Batch b(call, 2), reflectors(call, 0);
+    const Routine<T>& ormqr = whole.For(b);
     const bool left = call.attribute<bool>("left");
     const char trans = !call.attribute<bool>("transpose") ? 'N' : kIsComplex<T> ? 'C' : 'T';
     Require(reflectors.m == (left ? b.m : b.n), "the reflectors have the wrong length");

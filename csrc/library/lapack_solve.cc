@@ -2,9 +2,8 @@
 // matrix does, so those are done here: real batches with one matrix in each vector lane.
 #include <cmath>
 
-#include "isa.h"
-#include "lapack.h"
-#include "tile.h"
+#include "blocked.h"
+#include "lanes.h"
 
 namespace xla_py::library {
 namespace {
@@ -13,8 +12,9 @@ namespace {
 constexpr int kScalarOrder = 8;
 constexpr int kLaneOrder = 32;
 constexpr int kLaneOrderOfLu = 20;
-constexpr int64_t kLeastLaneBatch = 4;
-constexpr int kMaxLanes = 16;
+
+// From this order on, a matrix is cut into blocks.
+constexpr int kBlockedOrder = 192;
 
 template <class T>
 struct View {
@@ -51,11 +51,7 @@ int Cholesky(View<T> a, int n) {
 template <class V>
 void CholeskyOfLanes(View<V> a, int n) {
   for (int j = 0; j < n; ++j) {
-    V pivot = CholeskyResidual(a, j, j);
-    for (size_t lane = 0; lane < sizeof pivot / sizeof pivot[0]; ++lane) {
-      pivot[lane] = std::sqrt(pivot[lane]);
-    }
-    a(j, j) = pivot;
+    const V pivot = a(j, j) = Sqrt(CholeskyResidual(a, j, j));
     for (int i = j + 1; i < n; ++i) a(i, j) = CholeskyResidual(a, i, j) / pivot;
   }
 }
@@ -88,29 +84,21 @@ int Lu(T* a, int m, int n, int* pivots) {
   return info;
 }
 
-// Masks come from integer arithmetic: GCC scalarises comparisons that were written for the
-// baseline.
-template <class V, class Bits>
-void LuOfLanes(V* a, int m, int n, Bits* pivots) {
-  using Lane = std::decay_t<decltype(pivots[0][0])>;
-  constexpr int kSign = 8 * sizeof(Lane) - 1;
+template <class V>
+void LuOfLanes(V* a, int m, int n, Mask<V>* pivots) {
   for (int j = 0; j < std::min(m, n); ++j) {
-    const auto magnitude = [&](int i) {
-      return Bits(a[i + j * m]) & std::numeric_limits<Lane>::max();
-    };
-    Bits best = Bits{} + j, greatest = magnitude(j);
+    Mask<V> best = Mask<V>{} + j;
+    V greatest = a[j + j * m];
     for (int i = j + 1; i < m; ++i) {
-      const Bits better = (greatest - magnitude(i)) >> kSign;
+      const Mask<V> better = Smaller(greatest, a[i + j * m]);
       best ^= (best ^ i) & better;
-      greatest ^= (greatest ^ magnitude(i)) & better;
+      greatest = Select(better, a[i + j * m], greatest);
     }
     pivots[j] = best;
     for (int i = j + 1; i < m; ++i) {
-      const Bits chosen = ((best ^ i) - 1) >> kSign;
+      const Mask<V> chosen = IsNegative((best ^ i) - 1);
       for (V* column = a; column < a + n * m; column += m) {
-        const Bits difference = (Bits(column[i]) ^ Bits(column[j])) & chosen;
-        column[i] = V(Bits(column[i]) ^ difference);
-        column[j] = V(Bits(column[j]) ^ difference);
+        SwapWhere(chosen, column + i, column + j);
       }
     }
     Eliminate(a, m, n, j);
@@ -139,57 +127,16 @@ struct TriangularSystem {
   }
 };
 
-template <class T>
-bool FitsLanes(const Batch& batch, int order = kLaneOrder) {
-  return !kIsComplex<T> && batch.count >= kLeastLaneBatch && batch.size > 0 &&
-         batch.size <= order * order;
-}
-
-// The matrices from `first` on, one in each lane.
-template <class T, int kBytes>
-struct Lanes {
-  using V = Vector<T, kBytes>;
-  int64_t first;
-  int used;
-
-  void Read(Each<const T> from, V* to) const { TileOf(from.size).Read(from.data, to, 1); }
-  void Write(const V* from, Each<T> to) const { TileOf(to.size).Write(from, 1, to.data); }
-
- private:
-  Tile<T, kBytes> TileOf(int64_t size) const {
-    return {used, size, 1, [&](int lane) { return (first + lane) * size; }};
-  }
-};
-
-// Runs `together(lanes, vectors)` on the whole batch, with `room` vectors to work in. Where that
-// returns false, as for a singular matrix, `alone(i)` does those matrices instead.
-template <class T, class Together>
-void ForLanes(const Batch& batch, int64_t room, const Together& together, Callback<int64_t> alone) {
-  if constexpr (!kIsComplex<T>) {
-    const int64_t grain = kMaxLanes * Grain(1 << 13, batch.size * (batch.k + 16));
-    batch.team.ForRanges(batch.count, grain, [&](int64_t begin, int64_t end) {
-      const auto memory = batch.team.Allocate<T>(room * kMaxLanes);
-      Vectorized([&](auto bytes) {
-        constexpr int64_t kLanes = bytes / sizeof(T);
-        for (int64_t first = begin; first < end; first += kLanes) {
-          const Lanes<T, bytes> lanes{first, static_cast<int>(std::min(kLanes, end - first))};
-          if (together(lanes, reinterpret_cast<Vector<T, bytes>*>(memory.get()))) continue;
-          for (int lane = 0; lane < lanes.used; ++lane) alone(first + lane);
-        }
-      });
-    });
-  }
-}
-
-// Whether no pivot of any lane is zero, infinite or NaN.
+// The lanes with a pivot that is zero, infinite or NaN.
 template <class V>
-bool HasRegularDiagonal(const V* a, int m, int k) {
-  V ones{};
-  for (int j = 0; j < k; ++j) ones += a[j + j * m] / a[j + j * m];
-  bool regular = true;
-  for (size_t lane = 0; lane < sizeof ones / sizeof ones[0]; ++lane) regular &= ones[lane] == k;
-  return regular;
+Mask<V> HasIrregularPivot(const V* a, int m, int k) {
+  const V infinity = V{} + std::numeric_limits<LaneOf<V>>::infinity();
+  Mask<V> regular = ~Mask<V>{};
+  for (int j = 0; j < k; ++j) regular &= IsNonzero(a[j + j * m]) & Smaller(a[j + j * m], infinity);
+  return ~regular;
 }
+
+int64_t Cost(const Batch& batch) { return batch.size * (batch.k + 16); }
 
 void ForEachMatrix(const Batch& batch, Callback<int64_t> body) {
   batch.ForRanges(batch.size * (batch.k + 8) + 50, [&](int64_t begin, int64_t end) {
@@ -211,13 +158,19 @@ struct Potrf {
       if (n > kScalarOrder) return potrf(uplo, n, a[i], n, info[i]);
       *info[i] = Cholesky(View<T>{a[i], 1, n}.Transposed(uplo == 'U'), n);
     };
-    const auto together = [=](auto lanes, auto* v) {
+    const auto together = [=](auto& lanes, auto* v) {
       lanes.Read({a.data, a.size}, v);
-      CholeskyOfLanes(View<typename decltype(lanes)::V>{v, 1, n}.Transposed(uplo == 'U'), n);
-      return HasRegularDiagonal(v, n, n) && (lanes.Write(v, a), true);
+      CholeskyOfLanes(View<std::decay_t<decltype(*v)>>{v, 1, n}.Transposed(uplo == 'U'), n);
+      lanes.refused = HasIrregularPivot(v, n, n);
+      lanes.Write(v, a);
     };
-    FitsLanes<T>(batch) ? ForLanes<T>(batch, batch.size, together, alone)
-                        : ForEachMatrix(batch, alone);
+    if (n >= kBlockedOrder) {
+      return batch.ForEachLarge([&](int64_t i, const Team& team) {
+        *info[i] = Blocked<T>::Cholesky(team, uplo, n, a[i]);
+      });
+    }
+    FitsLanes<T>(batch, kLaneOrder) ? ForLanes<T>(batch, Cost(batch), batch.size, together, alone)
+                                    : ForEachMatrix(batch, alone);
   }
 };
 
@@ -233,20 +186,24 @@ struct Getrf {
       if (batch.size > kScalarOrder * kScalarOrder) return getrf(m, n, a[i], m, pivots[i], info[i]);
       *info[i] = Lu(a[i], m, n, pivots[i]);
     };
-    const auto together = [=](auto lanes, auto* v) {
-      using Lane = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
-      Vector<Lane, sizeof *v> rows[kLaneOrderOfLu];
+    const auto together = [=](auto& lanes, auto* v) {
+      Mask<std::decay_t<decltype(*v)>> rows[kLaneOrderOfLu];
       lanes.Read({a.data, a.size}, v);
       LuOfLanes(v, m, n, rows);
-      if (!HasRegularDiagonal(v, m, k)) return false;
+      lanes.refused = HasIrregularPivot(v, m, k);
       lanes.Write(v, a);
       for (int lane = 0; lane < lanes.used; ++lane) {
         for (int j = 0; j < k; ++j) pivots[lanes.first + lane][j] = rows[j][lane] + 1;
       }
-      return true;
     };
-    FitsLanes<T>(batch, kLaneOrderOfLu) ? ForLanes<T>(batch, batch.size, together, alone)
-                                        : ForEachMatrix(batch, alone);
+    if (k >= kBlockedOrder) {
+      return batch.ForEachLarge([&](int64_t i, const Team& team) {
+        *info[i] = Blocked<T>::Lu(team, m, n, a[i], pivots[i]);
+      });
+    }
+    FitsLanes<T>(batch, kLaneOrderOfLu)
+        ? ForLanes<T>(batch, Cost(batch), batch.size, together, alone)
+        : ForEachMatrix(batch, alone);
   }
 };
 
@@ -266,15 +223,19 @@ struct Trsm {
       if (batch.size * order <= 4 * kScalarOrder * kScalarOrder) return system.Solve(a[i], b[i]);
       trsm(side, uplo, trans, diag, m, n, T{1}, a[i], order, b[i], m);
     };
-    const auto together = [=](auto lanes, auto* v) {
+    const auto together = [=](auto& lanes, auto* v) {
       lanes.Read(a, v);
       lanes.Read({b.data, b.size}, v + a.size);
       system.Solve(v, v + a.size);
       lanes.Write(v + a.size, b);
-      return true;
     };
-    FitsLanes<T>(batch) && order <= kLaneOrder
-        ? ForLanes<T>(batch, a.size + b.size, together, alone)
+    if (double(batch.size) * order >= kBlockedOrder * kBlockedOrder * 32) {
+      return batch.ForEachLarge([&](int64_t i, const Team& team) {
+        Blocked<T>::Solve(team, side, uplo, trans, diag, m, n, a[i], b[i]);
+      });
+    }
+    FitsLanes<T>(batch, kLaneOrder) && order <= kLaneOrder
+        ? ForLanes<T>(batch, Cost(batch), a.size + b.size, together, alone)
         : ForEachMatrix(batch, alone);
   }
 };

@@ -1,7 +1,7 @@
-// Eigenvalues, singular values, and the reductions that lead to them: all by LAPACK.
+// Eigenvalues, singular values, and the reductions that lead to them.
 #include <cmath>
 
-#include "lapack.h"
+#include "lane_spectra.h"
 
 namespace xla_py::library {
 namespace {
@@ -20,8 +20,9 @@ bool IsFinite(const T* a, int64_t size) {
 template <class T, bool kDivideAndConquer>
 struct Svd {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> svd(kDivideAndConquer ? "gesdd" : "gesvd");
+    static const WholeRoutine<T> whole(kDivideAndConquer ? "gesdd" : "gesvd");
     const Batch b(call);
+    const Routine<T>& svd = whole.For(b);
     const char mode = b.Letter("mode", "ASN");
     const int m = b.m, n = b.n;
     const int64_t k = b.k;
@@ -43,7 +44,7 @@ struct Svd {
     const bool needs_squares = kDivideAndConquer && mode != 'N';
     const int64_t reals = k * (needs_squares ? std::max(5 * k + 7, 2 * (m + int64_t{n}) + 1) : 7);
     const int64_t spares = kIsComplex<T> ? reals / 2 + 1 : 0;
-    b.ForEach<T>(needs, spares, 8 * k, [&](int64_t i, const Workspace<T>& w) {
+    const auto routine = [&](int64_t i, const Workspace<T>& w) {
       const auto run = [&](auto... rest) {
         if constexpr (kDivideAndConquer) {
           svd(mode, m, n, a[i], b.ld, s[i], u[i], b.ld, vt[i], vt_ld, rest..., w.integers, info[i]);
@@ -58,7 +59,12 @@ struct Svd {
       } else {
         run(w.work, w.length);
       }
-    });
+    };
+    if constexpr (!kIsComplex<T> && kDivideAndConquer) {
+      const auto alone = [&](int64_t i) { b.ForSome<T>(i, i + 1, needs, spares, 8 * k, routine); };
+      if (LaneSpectra<T>::Svd(b, mode, a, s, u, vt, alone)) return;
+    }
+    b.ForEach<T>(needs, spares, 8 * k, routine);
   }
 };
 
@@ -70,8 +76,9 @@ using Gesvd = Svd<T, false>;
 template <class T>
 struct Syevd {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> syevd("syevd");
+    static const WholeRoutine<T> whole("syevd");
     const Batch b(call);
+    const Routine<T>& syevd = whole.For(b);
     b.RequireSquare();
     const char mode = b.Letter("mode", "VN"), uplo = b.Letter("uplo", "LU");
     // The panels of the reduction, which comes first, lie where the vectors will.
@@ -80,9 +87,9 @@ struct Syevd {
     const Needs needs(2 * n, n);
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto values = b.Out<Real<T>>(1, b.n);
-    const auto info = b.Out<int>(2, 1);
+    const auto info = b.Zeroed<int>(2, 1);
     const int reals = kIsComplex<T> ? most : 0, integers = 3 + 5 * b.n;
-    b.ForEach<T>(needs, reals / 2 + 1, integers, [&](int64_t i, const Workspace<T>& w) {
+    const auto routine = [&](int64_t i, const Workspace<T>& w) {
       if constexpr (kIsComplex<T>) {
         syevd(mode, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, w.spare, reals, w.integers,
               integers, info[i]);
@@ -90,7 +97,12 @@ struct Syevd {
         syevd(mode, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, w.integers, integers,
               info[i]);
       }
-    });
+    };
+    if constexpr (!kIsComplex<T>) {
+      const auto alone = [&](int64_t i) { b.ForSome<T>(i, i + 1, needs, 0, integers, routine); };
+      if (LaneSpectra<T>::Eigh(b, uplo == 'U', mode == 'V', a, values, alone)) return;
+    }
+    b.ForEach<T>(needs, reals / 2 + 1, integers, routine);
   }
 };
 
@@ -112,8 +124,9 @@ template <class T>
 struct Geev {
   static void Run(const ffi::Call& call) {
     using Complex = std::complex<Real<T>>;
-    static const Routine<T> geev("geev");
+    static const WholeRoutine<T> whole("geev");
     const Batch b(call);
+    const Routine<T>& geev = whole.For(b);
     b.RequireSquare();
     const char jobl = b.Letter("compute_left", "VN"), jobr = b.Letter("compute_right", "VN");
     const Needs needs(0, int64_t{5} * b.n);
@@ -145,8 +158,9 @@ struct Geev {
 template <class T>
 struct Gees {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> gees("gees");
+    static const WholeRoutine<T> whole("gees");
     const Batch b(call);
+    const Routine<T>& gees = whole.For(b);
     b.RequireSquare();
     const char mode = b.Letter("mode", "VN"), sort = b.Letter("sort", "N");
     const Needs needs(0, int64_t{5} * b.n);
@@ -170,8 +184,9 @@ struct Gees {
 template <class T>
 struct Gehrd {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> gehrd("gehrd");
+    static const WholeRoutine<T> whole("gehrd");
     const Batch b(call);
+    const Routine<T>& gehrd = whole.For(b);
     b.RequireSquare();
     const int low = call.attribute<int>("low"), high = call.attribute<int>("high");
     Require(1 <= low && low <= b.ld && std::min(low, b.n) <= high && high <= b.n,
@@ -187,8 +202,9 @@ struct Gehrd {
 template <class T>
 struct Sytrd {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> sytrd("sytrd");
+    static const WholeRoutine<T> whole("sytrd");
     const Batch b(call);
+    const Routine<T>& sytrd = whole.For(b);
     b.RequireSquare();
     const char uplo = b.Letter("uplo", "LU");
     const auto a = b.InOut<T>(0, 0, b.size), taus = b.Out<T>(3, b.ld - 1);

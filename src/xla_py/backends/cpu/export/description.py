@@ -10,7 +10,7 @@ from xla_py.backends.binding import describe_custom_call
 from xla_py.backends.cpu.artifact import ENTRY_SYMBOL, Artifact
 from xla_py.backends.cpu.export.interface import Interface, Leaf
 from xla_py.backends.cpu.features import FEATURES
-from xla_py.backends.cpu.library.lapack import VERSION_ROUTINE, routine_of
+from xla_py.backends.cpu.library.lapack import symbols_of
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import ParseError
 from xla_py.hlo import ops
@@ -29,16 +29,15 @@ struct."""
 class Imports:
     """What the library calls but does not contain."""
 
-    routines: tuple[str, ...]
-    """Of LAPACK and BLAS."""
+    routines: tuple[tuple[str, str], ...]
+    """Of LAPACK and BLAS, each after the symbol by which the runtime looks it up."""
     targets: tuple[str, ...]
 
     @staticmethod
     def of(artifact: Artifact) -> Imports:
         names = {node.custom_call_target for node in artifact.call_sites}
         builtins = set(filter(_is_builtin, names))
-        routines = sorted(filter(None, map(routine_of, builtins)))
-        routines += [VERSION_ROUTINE] * bool(routines)
+        routines = sorted({pair for name in builtins for pair in symbols_of(name).items()})
         return Imports(tuple(routines), tuple(sorted(names - builtins)))
 
 
@@ -55,7 +54,7 @@ def describe(artifact: Artifact, interface: Interface, imports: Imports, target:
         list(map(_leaf, interface.results)),
         [data.blob(constant.tobytes(), alignment=64) for constant in artifact.constants],
         list(map(_site, artifact.call_sites)),
-        [(name.encode(), data.function(f"{name}_")) for name in imports.routines],
+        [(symbol.encode(), data.function(f"{name}_")) for symbol, name in imports.routines],
         data.function(USER_TARGETS_SYMBOL) if imports.targets else 0,
     )
     data.lines.append(f"@xla_py_model = constant {data.struct([model])}")
@@ -108,7 +107,8 @@ class _Data:
         self.lines = [f'target triple = "{triple}"']
 
     def function(self, name: str) -> str:
-        self.lines.append(f"declare void @{name}()")
+        if (declaration := f"declare void @{name}()") not in self.lines:
+            self.lines.append(declaration)
         return f"@{name}"
 
     def blob(self, data: bytes, alignment: int = 1) -> str:

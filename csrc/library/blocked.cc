@@ -1,0 +1,261 @@
+#include "blocked.h"
+
+#include <atomic>
+
+namespace xla_py::library {
+namespace {
+
+constexpr int64_t kOperationsPerTask = 1 << 19;
+
+template <class T>
+struct Matrix {
+  T* data;
+  int ld;
+
+  T& operator()(int64_t i, int64_t j) const { return data[i + j * ld]; }
+  Matrix From(int64_t i, int64_t j) const { return {&(*this)(i, j), ld}; }
+  // From element (i, j) of the matrix as `trans` has BLAS read it.
+  Matrix From(char trans, int64_t i, int64_t j) const {
+    return trans == 'N' ? From(i, j) : From(j, i);
+  }
+};
+
+// Wide blocks suit BLAS, and narrow ones make tasks for more threads.
+int BlockFor(int order) { return order <= 768 ? 64 : order <= 3072 ? 128 : 256; }
+
+// Runs `body(first, length)` on each block of [begin, end). They start in order, so the block that
+// others will wait for should be the first.
+void ForBlocks(const Team& team, int64_t begin, int64_t end, int64_t block,
+               Callback<int, int> body) {
+  std::atomic<int64_t> next{begin};
+  const int64_t threads = std::min({team.size(), kMostCallers, CeilDiv(end - begin, block)});
+  team.ForRanges(threads, 1, [&](int64_t, int64_t) {
+    for (int64_t i; (i = next.fetch_add(block)) < end;) body(i, std::min(block, end - i));
+  });
+}
+
+// c = alpha op(a) op(b) + beta c, on this thread.
+template <class T>
+void Gemm(char op_a, char op_b, int m, int n, int k, T alpha, Matrix<T> a, Matrix<T> b, T beta,
+          Matrix<T> c) {
+  static const Routine<T> gemm("gemm");
+  gemm(op_a, op_b, m, n, k, alpha, a.data, a.ld, b.data, b.ld, beta, c.data, c.ld);
+}
+
+// The same, in tiles of c.
+template <class T>
+void Gemm(const Team& team, char op_a, char op_b, int m, int n, int k, T alpha, Matrix<T> a,
+          Matrix<T> b, T beta, Matrix<T> c) {
+  if (m == 0 || n == 0) return;
+  const int64_t width = std::max<int64_t>(128, Grain(kOperationsPerTask, int64_t{m} * k));
+  const int64_t height =
+      std::max<int64_t>(512, Grain(kOperationsPerTask, std::min<int64_t>(n, width) * k));
+  const int64_t down = CeilDiv(m, height);
+  ForBlocks(team, 0, down * CeilDiv(n, width), 1, [&](int tile, int) {
+    const int64_t i = tile % down * height, j = tile / down * width;
+    Gemm(op_a, op_b, std::min(height, m - i), std::min(width, n - j), k, alpha, a.From(op_a, i, 0),
+         b.From(op_b, 0, j), beta, c.From(i, j));
+  });
+}
+
+// c = aᴴ b, for long columns. Where c is too small to share out, the sums are split.
+template <class T>
+void InnerProducts(const Team& team, int m, int n, int k, Matrix<T> a, Matrix<T> b, T* c) {
+  const int64_t size = int64_t{m} * n;
+  const int64_t length = std::max({int64_t{512}, Grain(kOperationsPerTask, size), CeilDiv(k, 32)});
+  const int64_t parts = CeilDiv(k, length);
+  if (parts <= 1 || n > 512) return Gemm<T>(team, 'C', 'N', m, n, k, 1, a, b, 0, {c, m});
+  const auto sums = team.Allocate<T>(parts * size);
+  ForBlocks(team, 0, k, length, [&](int i, int count) {
+    Gemm<T>('C', 'N', m, n, count, 1, a.From(i, 0), b.From(i, 0), 0, {&sums[i / length * size], m});
+  });
+  std::copy_n(sums.get(), size, c);
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; ++i) c[i] += sums[part * size + i];
+  }
+}
+
+// The product of k reflectors of length m, as 1 - v t vᴴ. It keeps a copy of them.
+template <class T>
+class BlockReflector {
+ public:
+  BlockReflector(const Team& team, int m, int k, Matrix<T> packed, const T* taus)
+      : m_(m), k_(k), memory_(team.Allocate<T>((int64_t{m} + k) * k)) {
+    ForBlocks(team, 0, k, Grain(1 << 15, m), [&](int first, int count) {
+      for (int j = first; j < first + count; ++j) {
+        std::fill_n(&v()(0, j), j, T{});
+        std::copy_n(&packed(j, j), m - j, &v()(j, j));
+        v()(j, j) = 1;
+      }
+    });
+    const Matrix<T> t = this->t();
+    InnerProducts(team, k, k, m, v(), v(), t.data);
+    for (int j = 0; j < k; ++j) {
+      for (int p = 0; p < j; ++p) {
+        const T factor = Times(-taus[j], t(p, j));
+        for (int i = 0; i < p; ++i) t(i, j) += Times(t(i, p), factor);
+        t(p, j) = Times(t(p, p), factor);
+      }
+      std::fill_n(&t(j, j), k - j, T{});
+      t(j, j) = taus[j];
+    }
+  }
+
+  // Multiplies n columns from the left.
+  void Apply(const Team& team, char trans, int n, Matrix<T> c) const {
+    const auto memory = team.Allocate<T>(int64_t{2} * k_ * n);
+    const Matrix<T> products{memory.get(), k_}, weights = products.From(0, n);
+    InnerProducts(team, k_, n, m_, v(), c, products.data);
+    Gemm<T>(team, trans, 'N', k_, n, k_, 1, t(), products, 0, weights);
+    Gemm<T>(team, 'N', 'N', m_, n, k_, -1, v(), weights, 1, c);
+  }
+
+ private:
+  Matrix<T> v() const { return {memory_.get(), m_}; }
+  Matrix<T> t() const { return {&v()(0, k_), k_}; }
+
+  int m_, k_;
+  ffi::Scratch<T> memory_;
+};
+
+int ReflectorsPerBlock(int k) { return k <= 384 ? 32 : k <= 3072 ? 64 : 128; }
+
+// Each panel is factored in the same way, with narrower panels.
+template <class T>
+void FactorPanels(const Team& team, int m, int n, Matrix<T> a, T* taus) {
+  static const Routine<T> geqr2("geqr2");
+  constexpr int kNarrowest = 8;
+  if (n <= kNarrowest) {
+    T work[kNarrowest];
+    int info;
+    return geqr2(m, n, a.data, a.ld, taus, +work, &info);
+  }
+  const int k = std::min(m, n), block = n > 64 ? ReflectorsPerBlock(k) : n > 16 ? 16 : kNarrowest;
+  for (int j = 0, width; j < k; j += width) {
+    width = std::min(block, k - j);
+    FactorPanels(team, m - j, width, a.From(j, j), taus + j);
+    if (j + width == n) break;
+    BlockReflector<T>(team, m - j, width, a.From(j, j), taus + j)
+        .Apply(team, 'C', n - j - width, a.From(j, j + width));
+  }
+}
+
+}  // namespace
+
+// Written for the lower triangle. The task that updates the next diagonal block also factors it.
+template <class T>
+int Blocked<T>::Cholesky(const Team& team, char uplo, int n, T* data) {
+  static const Routine<T> potrf("potrf"), trsm("trsm"), syrk("syrk");
+  const bool lower = uplo == 'L';
+  const char op = lower ? 'N' : 'C';
+  const auto at = [&](int i, int j) { return Matrix<T>{data, n}.From(op, i, j); };
+  const int block = BlockFor(n);
+  int info = 0;
+  const auto factor = [&](int j, int width) {
+    potrf(uplo, width, at(j, j).data, n, &info);
+    if (info) info += j;
+  };
+  factor(0, std::min(block, n));
+  for (int j = 0, next = block; next < n && !info; j = next, next += block) {
+    ForBlocks(team, next, n, 128, [&](int i, int rows) {
+      trsm(lower ? 'R' : 'L', uplo, 'C', 'N', lower ? rows : block, lower ? block : rows, T{1},
+           at(j, j).data, n, at(i, j).data, n);
+    });
+    ForBlocks(team, next, n, block, [&](int c, int width) {
+      syrk(uplo, op, width, block, Real<T>{-1}, at(c, j).data, n, Real<T>{1}, at(c, c).data, n);
+      if (c == next) factor(c, width);
+      const int i = c + width;
+      if (i == n) return;
+      lower ? Gemm<T>('N', 'C', n - i, width, block, -1, at(i, j), at(c, j), 1, at(i, c))
+            : Gemm<T>('C', 'N', width, n - i, block, -1, at(c, j), at(i, j), 1, at(i, c));
+    });
+  }
+  return info;
+}
+
+// The task that updates the next panel also factors it. Earlier columns are exchanged at the end.
+template <class T>
+int Blocked<T>::Lu(const Team& team, int m, int n, T* data, int* pivots) {
+  static const Routine<T> getrf("getrf"), trsm("trsm"), laswp("laswp");
+  const Matrix<T> a{data, m};
+  const int k = std::min(m, n), block = BlockFor(k);
+  int info = 0;
+  const auto factor = [&](int j, int width) {
+    int singular = 0;
+    getrf(m - j, width, &a(j, j), m, pivots + j, &singular);
+    if (singular && !info) info = j + singular;
+    for (int i = j; i < j + std::min(width, m - j); ++i) pivots[i] += j;
+  };
+  factor(0, std::min(block, n));
+  for (int j = 0; j < k; j += block) {
+    const int next = std::min(j + block, k);
+    ForBlocks(team, j + block, n, block, [&](int c, int width) {
+      laswp(width, &a(0, c), m, j + 1, next, pivots, 1);
+      trsm('L', 'L', 'N', 'U', next - j, width, T{1}, &a(j, j), m, &a(j, c), m);
+      if (next == m) return;
+      Gemm<T>('N', 'N', m - next, width, block, -1, a.From(next, j), a.From(j, c), 1,
+              a.From(next, c));
+      if (c == next) factor(c, width);
+    });
+  }
+  ForBlocks(team, 0, k, block, [&](int c, int width) {
+    if (c + width < k) laswp(width, &a(0, c), m, c + width + 1, k, pivots, 1);
+  });
+  return info;
+}
+
+template <class T>
+void Blocked<T>::Solve(const Team& team, char side, char uplo, char trans, char diag, int m, int n,
+                       const T* triangle, T* right_sides) {
+  static const Routine<T> trsm("trsm");
+  const bool left = side == 'L', forward = ((uplo == 'L') == (trans == 'N')) == left;
+  const int order = left ? m : n, systems = left ? n : m, block = BlockFor(order);
+  const Matrix<T> a{const_cast<T*>(triangle), order}, b{right_sides, m};
+  const int64_t steps = CeilDiv(order, block);
+  const int64_t together = std::max<int64_t>(64, Grain(kOperationsPerTask, order * int64_t{block}));
+  for (int64_t step = 0; step < steps; ++step) {
+    const int j = (forward ? step : steps - 1 - step) * block, width = std::min(block, order - j);
+    ForBlocks(team, 0, systems, together, [&](int first, int count) {
+      trsm(side, uplo, trans, diag, left ? width : count, left ? count : width, T{1}, &a(j, j),
+           order, left ? &b(j, first) : &b(first, j), m);
+    });
+    const int i = forward ? j + width : 0, rest = forward ? order - i : j;
+    if (rest == 0) break;
+    left ? Gemm<T>(team, trans, 'N', rest, n, width, -1, a.From(trans, i, j), b.From(j, 0), 1,
+                   b.From(i, 0))
+         : Gemm<T>(team, 'N', trans, m, rest, width, -1, b.From(0, j), a.From(trans, j, i), 1,
+                   b.From(0, i));
+  }
+}
+
+template <class T>
+void Blocked<T>::Qr(const Team& team, int m, int n, T* a, T* taus) {
+  FactorPanels<T>(team, m, n, {a, m}, taus);
+}
+
+// From the last block to the first, each giving way to columns of the identity.
+template <class T>
+void Blocked<T>::MultiplyReflectors(const Team& team, int m, int n, int k, T* data, const T* taus) {
+  const Matrix<T> a{data, m};
+  const auto set_identity = [&](int begin, int end) {
+    ForBlocks(team, begin, end, Grain(1 << 15, m), [&](int first, int count) {
+      std::fill_n(&a(0, first), int64_t{m} * count, T{});
+      for (int j = first; j < first + count; ++j) a(j, j) = 1;
+    });
+  };
+  set_identity(k, n);
+  const int block = n > 64 ? ReflectorsPerBlock(k) : 16;
+  for (int j = (CeilDiv(k, block) - 1) * block; j >= 0; j -= block) {
+    const int width = std::min(block, k - j);
+    const BlockReflector<T> reflector(team, m - j, width, a.From(j, j), taus + j);
+    set_identity(j, j + width);
+    reflector.Apply(team, 'N', n - j, a.From(j, j));
+  }
+}
+
+template struct Blocked<float>;
+template struct Blocked<double>;
+template struct Blocked<std::complex<float>>;
+template struct Blocked<std::complex<double>>;
+
+}  // namespace xla_py::library
