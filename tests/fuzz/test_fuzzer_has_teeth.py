@@ -1,6 +1,7 @@
 """Faults planted all over the compiler, which the fuzzer must catch."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 from fuzz_cases import any_recipes, build, recipe_of, recipes_of
@@ -8,6 +9,7 @@ from fuzz_judge import judge_cpu, judge_passes
 from fuzz_shrink import crashes, failure, find_failure, shrink
 
 from xla_py.hlo import ops
+from xla_py.hlo.builder import arrays
 from xla_py.hlo.instruction import Instruction
 from xla_py.passes import RuleSet
 from xla_py.passes.constants import uniform_number
@@ -16,7 +18,7 @@ from xla_py.passes.expand.padded import Padded
 from xla_py.passes.fusion.accesses import Accesses
 from xla_py.passes.layouts import constraints
 from xla_py.passes.library import linear_algebra
-from xla_py.passes.lowering import scatter_sums
+from xla_py.passes.lowering import scatter_sums, tiny_products
 from xla_py.passes.planning import arena, buffers
 from xla_py.passes.planning.liveness import Timeline
 
@@ -96,6 +98,13 @@ def transform_the_wrong_way(patch):
     _call_the_library_with(patch, "inverse", lambda inverse: not inverse)
 
 
+def transform_short_rows_the_wrong_way(patch):
+    def dot(x, matrix, axes):
+        return arrays.dot(x, matrix.conj(), axes)
+
+    patch.setattr(tiny_products, "arrays", SimpleNamespace(**vars(arrays) | {"dot": dot}))
+
+
 def read_the_other_triangle(patch):
     _call_the_library_with(patch, "uplo", lambda uplo: ord("L") + ord("U") - uplo)
 
@@ -139,7 +148,7 @@ def total_scatters_in_their_own_type(patch):
         (update_in_place_what_is_still_needed, LOOPS),
         (write_to_arguments_that_were_not_donated, any_recipes),
         (forget_that_the_next_trip_needs_a_value, LOOPS),
-        (transform_the_wrong_way, only("fft")),
+        (transform_short_rows_the_wrong_way, only("fft")),
         (transform_the_wrong_way, only("fft_filter")),
         (read_the_other_triangle, only("cholesky")),
         (read_the_other_triangle, only("triangular_solve")),

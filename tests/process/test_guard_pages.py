@@ -25,6 +25,7 @@ from xla_py.runtime import _native
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 SEED = int(os.environ.get("XLA_PY_FUZZ_SEED", "0"))
+PYTHON_TARGETS = ("fuzz_flip_each", "fuzz_record")  # The fenced host is plain C, so it has none.
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +95,8 @@ def fuzzed(count):
         steps = rng.choices(list(STEPS), list(STEPS.values()), k=rng.randint(1, 5))
         scale = "large" if number % 12 == 11 else rng.choice(["tiny", "awkward", "awkward"])
         case = build(recipe_of(scale, [step.__name__ for step in steps], rng.random()))
-        yield case.module, case.arguments
+        if not any(target in str(case.module) for target in PYTHON_TARGETS):
+            yield case.module, case.arguments
 
 
 @pytest.mark.usefixtures("_each_target")
