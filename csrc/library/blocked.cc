@@ -1,62 +1,10 @@
 #include "blocked.h"
 
-#include <atomic>
-
 namespace xla_py::library {
 namespace {
 
-constexpr int64_t kOperationsPerTask = 1 << 19;
-
-template <class T>
-struct Matrix {
-  T* data;
-  int ld;
-
-  T& operator()(int64_t i, int64_t j) const { return data[i + j * ld]; }
-  Matrix From(int64_t i, int64_t j) const { return {&(*this)(i, j), ld}; }
-  // From element (i, j) of the matrix as `trans` has BLAS read it.
-  Matrix From(char trans, int64_t i, int64_t j) const {
-    return trans == 'N' ? From(i, j) : From(j, i);
-  }
-};
-
 // Wide blocks suit BLAS, and narrow ones make tasks for more threads.
 int BlockFor(int order) { return order <= 768 ? 64 : order <= 3072 ? 128 : 256; }
-
-// Runs `body(first, length)` on each block of [begin, end). They start in order, so the block that
-// others will wait for should be the first.
-void ForBlocks(const Team& team, int64_t begin, int64_t end, int64_t block,
-               Callback<int, int> body) {
-  std::atomic<int64_t> next{begin};
-  const int64_t threads = std::min({team.size(), kMostCallers, CeilDiv(end - begin, block)});
-  team.ForRanges(threads, 1, [&](int64_t, int64_t) {
-    for (int64_t i; (i = next.fetch_add(block)) < end;) body(i, std::min(block, end - i));
-  });
-}
-
-// c = alpha op(a) op(b) + beta c, on this thread.
-template <class T>
-void Gemm(char op_a, char op_b, int m, int n, int k, T alpha, Matrix<T> a, Matrix<T> b, T beta,
-          Matrix<T> c) {
-  static const Routine<T> gemm("gemm");
-  gemm(op_a, op_b, m, n, k, alpha, a.data, a.ld, b.data, b.ld, beta, c.data, c.ld);
-}
-
-// The same, in tiles of c.
-template <class T>
-void Gemm(const Team& team, char op_a, char op_b, int m, int n, int k, T alpha, Matrix<T> a,
-          Matrix<T> b, T beta, Matrix<T> c) {
-  if (m == 0 || n == 0) return;
-  const int64_t width = std::max<int64_t>(128, Grain(kOperationsPerTask, int64_t{m} * k));
-  const int64_t height =
-      std::max<int64_t>(512, Grain(kOperationsPerTask, std::min<int64_t>(n, width) * k));
-  const int64_t down = CeilDiv(m, height);
-  ForBlocks(team, 0, down * CeilDiv(n, width), 1, [&](int tile, int) {
-    const int64_t i = tile % down * height, j = tile / down * width;
-    Gemm(op_a, op_b, std::min(height, m - i), std::min(width, n - j), k, alpha, a.From(op_a, i, 0),
-         b.From(op_b, 0, j), beta, c.From(i, j));
-  });
-}
 
 // c = aᴴ b, for long columns. Where c is too small to share out, the sums are split.
 template <class T>
@@ -65,14 +13,10 @@ void InnerProducts(const Team& team, int m, int n, int k, Matrix<T> a, Matrix<T>
   const int64_t length = std::max({int64_t{512}, Grain(kOperationsPerTask, size), CeilDiv(k, 32)});
   const int64_t parts = CeilDiv(k, length);
   if (parts <= 1 || n > 512) return Gemm<T>(team, 'C', 'N', m, n, k, 1, a, b, 0, {c, m});
-  const auto sums = team.Allocate<T>(parts * size);
-  ForBlocks(team, 0, k, length, [&](int i, int count) {
-    Gemm<T>('C', 'N', m, n, count, 1, a.From(i, 0), b.From(i, 0), 0, {&sums[i / length * size], m});
+  SumParts<T>(team, parts, size, c, [&](int part, T* sum) {
+    const int64_t i = part * length;
+    Gemm<T>('C', 'N', m, n, std::min(length, k - i), 1, a.From(i, 0), b.From(i, 0), 1, {sum, m});
   });
-  std::copy_n(sums.get(), size, c);
-  for (int64_t part = 1; part < parts; ++part) {
-    for (int64_t i = 0; i < size; ++i) c[i] += sums[part * size + i];
-  }
 }
 
 // The product of k reflectors of length m, as 1 - v t vᴴ. It keeps a copy of them.
@@ -120,15 +64,54 @@ class BlockReflector {
 
 int ReflectorsPerBlock(int k) { return k <= 384 ? 32 : k <= 3072 ? 64 : 128; }
 
+constexpr int kNarrowest = 8;
+
+// Makes the reflector of the first column and applies it to the others, with the rows shared out.
+// Returns false, having changed nothing, if the sums would need scaling.
+template <class T>
+bool ReflectLongColumns(const Team& team, int m, int n, Matrix<T> a, T* tau) {
+  static const Routine<T> scal("scal"), axpy("axpy");
+  using Limits = std::numeric_limits<Real<T>>;
+  const int parts = CountParts(int64_t{4} * m * n);
+  const auto start = [&](int part) -> int { return 1 + (m - int64_t{1}) * part / parts; };
+  T products[kNarrowest];
+  SumParts<T>(team, parts, n, products, [&](int part, T* sums) {
+    const int i = start(part);
+    Gemv<T>('C', start(part + 1) - i, n, 1, a.From(i, 0), &a(i, 0), 1, sums);
+  });
+  const T first = a(0, 0);
+  const Real<T> squares = std::norm(first) + std::real(products[0]);
+  const auto is_accurate = [](T x) {
+    return Abs1(x) > Limits::min() / Limits::epsilon() && Abs1(x) < Limits::max();
+  };
+  if (!is_accurate(squares) || !std::all_of(products, products + n, is_accurate)) return false;
+  const Real<T> image = -std::copysign(std::sqrt(squares), std::real(first));
+  const T scale = Real<T>{1} / (first - image);
+  a(0, 0) = image;
+  *tau = (image - first) / image;
+  T weights[kNarrowest];
+  for (int j = 1; j < n; ++j) {
+    weights[j] = -Conj(*tau) * (a(0, j) + Conj(scale * products[j]));
+    a(0, j) += weights[j];
+  }
+  ForParts(team, parts, [&](int part) {
+    const int i = start(part), rows = start(part + 1) - i;
+    scal(rows, scale, &a(i, 0), 1);
+    for (int j = 1; j < n; ++j) axpy(rows, weights[j], &a(i, 0), 1, &a(i, j), 1);
+  });
+  return true;
+}
+
 // Each panel is factored in the same way, with narrower panels.
 template <class T>
 void FactorPanels(const Team& team, int m, int n, Matrix<T> a, T* taus) {
   static const Routine<T> geqr2("geqr2");
-  constexpr int kNarrowest = 8;
   if (n <= kNarrowest) {
+    int j = 0, info;
+    while (j < n && m >= 512 && ReflectLongColumns(team, m - j, n - j, a.From(j, j), taus + j)) ++j;
     T work[kNarrowest];
-    int info;
-    return geqr2(m, n, a.data, a.ld, taus, +work, &info);
+    if (j < n) geqr2(m - j, n - j, &a(j, j), a.ld, taus + j, +work, &info);
+    return;
   }
   const int k = std::min(m, n), block = n > 64 ? ReflectorsPerBlock(k) : n > 16 ? 16 : kNarrowest;
   for (int j = 0, width; j < k; j += width) {
@@ -237,19 +220,23 @@ void Blocked<T>::Qr(const Team& team, int m, int n, T* a, T* taus) {
 template <class T>
 void Blocked<T>::MultiplyReflectors(const Team& team, int m, int n, int k, T* data, const T* taus) {
   const Matrix<T> a{data, m};
-  const auto set_identity = [&](int begin, int end) {
-    ForBlocks(team, begin, end, Grain(1 << 15, m), [&](int first, int count) {
-      std::fill_n(&a(0, first), int64_t{m} * count, T{});
-      for (int j = first; j < first + count; ++j) a(j, j) = 1;
-    });
-  };
-  set_identity(k, n);
+  SetIdentity(team, m, k, n, a);
   const int block = n > 64 ? ReflectorsPerBlock(k) : 16;
   for (int j = (CeilDiv(k, block) - 1) * block; j >= 0; j -= block) {
     const int width = std::min(block, k - j);
     const BlockReflector<T> reflector(team, m - j, width, a.From(j, j), taus + j);
-    set_identity(j, j + width);
+    SetIdentity(team, m, j, j + width, a);
     reflector.Apply(team, 'N', n - j, a.From(j, j));
+  }
+}
+
+template <class T>
+void Blocked<T>::ApplyReflectors(const Team& team, int m, int n, int k, Matrix<T> reflectors,
+                                 const T* taus, Matrix<T> c) {
+  const int block = ReflectorsPerBlock(k);
+  for (int j = (CeilDiv(k, block) - 1) * block; j >= 0; j -= block) {
+    BlockReflector<T>(team, m - j, std::min(block, k - j), reflectors.From(j, j), taus + j)
+        .Apply(team, 'N', n, c.From(j, 0));
   }
 }
 

@@ -5,7 +5,7 @@
 namespace xla_py::library {
 namespace {
 
-constexpr int64_t kOperationsPerTask = 1 << 15;
+constexpr int64_t kOperationsPerRange = 1 << 15;
 
 // Bounds on the block sizes of LAPACK's implementations, and on what they keep for each block.
 constexpr int64_t kLeastBlock = 16, kLargestBlock = 64, kBlockExtra = 65 * 64;
@@ -62,7 +62,7 @@ char Batch::Letter(const char* name, std::string_view allowed) const {
 }
 
 void Batch::ForRanges(int64_t cost, Ranges body) const {
-  team.ForRanges(count, std::max(Grain(kOperationsPerTask, cost), CeilDiv(count, kMostCallers)),
+  team.ForRanges(count, std::max(Grain(kOperationsPerRange, cost), CeilDiv(count, kMostCallers)),
                  body);
 }
 
@@ -71,7 +71,7 @@ void Batch::ForEachLarge(Callback<int64_t, const Team&> body) const {
     for (int64_t i = 0; i < count; ++i) body(i, team);
     return;
   }
-  ForRanges(kOperationsPerTask, [&](int64_t begin, int64_t end) {
+  ForRanges(kOperationsPerRange, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) body(i, team.Solo());
   });
 }

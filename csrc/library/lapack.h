@@ -195,6 +195,7 @@ class WholeRoutine {
  public:
   explicit WholeRoutine(const char* name) : serial_(name), threaded_(name, true) {}
 
+  const Routine<T>& serial() const { return serial_; }
   const Routine<T>& For(const Batch& batch) const { return batch.IsHuge() ? threaded_ : serial_; }
 
  private:

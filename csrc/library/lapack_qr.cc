@@ -10,47 +10,10 @@ namespace {
 // Up to this many elements, the code here beats a call of LAPACK.
 constexpr int kSmallOrder = 24, kSmallMatrix = kSmallOrder * kSmallOrder;
 
-bool IsLarge(const Batch& b) { return b.k > 12 && b.size >= 96 * 96; }
+bool IsLarge(const Batch& b) { return b.size >= 96 * 96 && (b.k > 12 || b.m >= 2048); }
 
 // These calls have no `info` to give, and it can only say that an argument was refused.
 void RequireAccepted(int info) { Require(info == 0, "LAPACK refused one of its arguments"); }
-
-template <class T>
-Real<T> SumOfSquares(const T* x, int n, Real<T> unit) {
-  Real<T> sum = 0;
-  for (int i = 0; i < n; ++i) sum += std::real(Times(x[i] / unit, Conj(x[i] / unit)));
-  return sum;
-}
-
-template <class T>
-Real<T> Norm(const T* x, int n) {
-  using Limits = std::numeric_limits<Real<T>>;
-  const Real<T> sum = SumOfSquares(x, n, 1);
-  if (!(sum < Limits::min() / Limits::epsilon() || sum > Limits::max())) return std::sqrt(sum);
-  Real<T> unit = Limits::min();
-  for (int i = 0; i < n; ++i) unit = std::max(unit, std::abs(x[i]));
-  return unit * std::sqrt(SumOfSquares(x, n, unit));
-}
-
-// Turns x into its image and then the reflector, whose first element is an implicit 1, with
-// LAPACK's choice of signs. Returns tau.
-template <class T>
-T MakeReflector(T* x, int n) {
-  const T first = x[0];
-  if (std::imag(first) == 0 && std::all_of(x + 1, x + n, [](T v) { return v == T{}; })) return 0;
-  const Real<T> image = -std::copysign(Norm(x, n), std::real(first));
-  using Limits = std::numeric_limits<Real<T>>;
-  if (const Real<T> tiny = Limits::min() / Limits::epsilon(); std::abs(image) < tiny) {
-    for (int i = 0; i < n; ++i) x[i] /= tiny;  // A subnormal image has too few digits.
-    const T tau = MakeReflector(x, n);
-    x[0] *= tiny;
-    return tau;
-  }
-  const T tau = Real<T>{1} - first / image, inverse = Real<T>{-1} / tau;
-  for (int i = 1; i < n; ++i) x[i] = Times(x[i] / image, inverse);
-  x[0] = image;
-  return tau;
-}
 
 // Runs `together` on vector lanes if the batch suits them, and `alone(i)` on the other matrices.
 template <class T, class Together>

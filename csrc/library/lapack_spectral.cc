@@ -1,6 +1,7 @@
 // Eigenvalues, singular values, and the reductions that lead to them.
 #include <cmath>
 
+#include "blocked.h"
 #include "lane_spectra.h"
 
 namespace xla_py::library {
@@ -17,12 +18,31 @@ bool IsFinite(const T* a, int64_t size) {
   return true;
 }
 
+// From this order on, a matrix is cut into blocks.
+constexpr int kBlockedOrder = 256;
+
+// Whether the elements are finite, and the greatest is so far from the limits that no scaling is
+// needed. `part` is 'L' or 'U' for a triangle.
+template <class T>
+bool IsModerate(const T* a, int64_t m, int64_t n, char part = 'A') {
+  using Limits = std::numeric_limits<Real<T>>;
+  const Real<T> least = std::sqrt(Limits::min()) / Limits::epsilon(), most = 1 / least;
+  bool none_huge = true, all_tiny = true;
+  for (int64_t j = 0; j < n; ++j) {
+    for (int64_t i = part == 'L' ? j : 0; i < (part == 'U' ? j + 1 : m); ++i) {
+      none_huge &= Abs1(a[i + j * m]) < most;
+      all_tiny &= Abs1(a[i + j * m]) < least;
+    }
+  }
+  return none_huge && !all_tiny;
+}
+
 template <class T, bool kDivideAndConquer>
 struct Svd {
   static void Run(const ffi::Call& call) {
     static const WholeRoutine<T> whole(kDivideAndConquer ? "gesdd" : "gesvd");
     const Batch b(call);
-    const Routine<T>& svd = whole.For(b);
+    const Routine<T>& svd = kDivideAndConquer ? whole.serial() : whole.For(b);
     const char mode = b.Letter("mode", "ASN");
     const int m = b.m, n = b.n;
     const int64_t k = b.k;
@@ -60,9 +80,16 @@ struct Svd {
         run(w.work, w.length);
       }
     };
+    const auto alone = [&](int64_t i) { b.ForSome<T>(i, i + 1, needs, spares, 8 * k, routine); };
     if constexpr (!kIsComplex<T> && kDivideAndConquer) {
-      const auto alone = [&](int64_t i) { b.ForSome<T>(i, i + 1, needs, spares, 8 * k, routine); };
       if (LaneSpectra<T>::Svd(b, mode, a, s, u, vt, alone)) return;
+    }
+    const bool is_long = b.size >= std::max<int64_t>(1 << 15, 2 * k * k);
+    if (kDivideAndConquer && (k >= kBlockedOrder || is_long)) {
+      return b.ForEachLarge([&](int64_t i, const Team& team) {
+        if (!IsModerate(a[i], m, n)) return alone(i);
+        *info[i] = BlockedSpectra<T>::Svd(team, mode, m, n, a[i], s[i], u[i], vt[i]);
+      });
     }
     b.ForEach<T>(needs, spares, 8 * k, routine);
   }
@@ -76,33 +103,48 @@ using Gesvd = Svd<T, false>;
 template <class T>
 struct Syevd {
   static void Run(const ffi::Call& call) {
-    static const WholeRoutine<T> whole("syevd");
     const Batch b(call);
-    const Routine<T>& syevd = whole.For(b);
     b.RequireSquare();
     const char mode = b.Letter("mode", "VN"), uplo = b.Letter("uplo", "LU");
-    // The panels of the reduction, which comes first, lie where the vectors will.
-    const int64_t n = b.n;
-    const int most = Batch::Narrow(1 + 6 * n + (mode == 'V' ? 2 * b.size : 0));
-    const Needs needs(2 * n, n);
+    const Needs needs(int64_t{2} * b.n, b.n);  // The panels lie where the vectors will.
+    Batch::Narrow(MostReals(b, mode));
     const auto a = b.InOut<T>(0, 0, b.size);
     const auto values = b.Out<Real<T>>(1, b.n);
     const auto info = b.Zeroed<int>(2, 1);
-    const int reals = kIsComplex<T> ? most : 0, integers = 3 + 5 * b.n;
-    const auto routine = [&](int64_t i, const Workspace<T>& w) {
-      if constexpr (kIsComplex<T>) {
-        syevd(mode, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, w.spare, reals, w.integers,
-              integers, info[i]);
-      } else {
-        syevd(mode, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, w.integers, integers,
-              info[i]);
-      }
+    const auto by_lapack = [&](int64_t begin, int64_t end, char job) {
+      static const Routine<T> syevd("syevd");
+      const int reals = kIsComplex<T> * Batch::Narrow(MostReals(b, job)), integers = 3 + 5 * b.n;
+      b.ForSome<T>(begin, end, needs, reals / 2 + 1, integers, [&](int64_t i, const auto& w) {
+        const auto run = [&](auto... spare) {
+          syevd(job, uplo, b.n, a[i], b.ld, values[i], w.work, w.length, spare..., w.integers,
+                integers, info[i]);
+        };
+        if constexpr (kIsComplex<T>) {
+          run(w.spare, reals);
+        } else {
+          run();
+        }
+      });
     };
+    // Without vectors, LAPACK can give finite values for a matrix with a NaN.
+    const auto alone = [&](int64_t i) { by_lapack(i, i + 1, IsFinite(a[i], b.size) ? mode : 'V'); };
     if constexpr (!kIsComplex<T>) {
-      const auto alone = [&](int64_t i) { b.ForSome<T>(i, i + 1, needs, 0, integers, routine); };
       if (LaneSpectra<T>::Eigh(b, uplo == 'U', mode == 'V', a, values, alone)) return;
     }
-    b.ForEach<T>(needs, reals / 2 + 1, integers, routine);
+    if (b.n >= kBlockedOrder) {
+      return b.ForEachLarge([&](int64_t i, const Team& team) {
+        if (!IsModerate(a[i], b.n, b.n, uplo)) return alone(i);
+        *info[i] = BlockedSpectra<T>::Eigh(team, mode, uplo, b.n, a[i], values[i]);
+      });
+    }
+    b.ForRanges(16 * b.size * b.n + 2000, [&](int64_t begin, int64_t end) {
+      if (mode == 'V') return by_lapack(begin, end, mode);
+      for (int64_t i = begin; i < end; ++i) alone(i);
+    });
+  }
+
+  static int64_t MostReals(const Batch& b, char mode) {
+    return 1 + int64_t{6} * b.n + (mode == 'V' ? 2 * b.size : 0);
   }
 };
 

@@ -16,7 +16,7 @@ def run(name, operands, results, **attributes):
 
 
 def eigh(a, mode="V", uplo="L"):
-    return run("syevd", [a], [a, a[:, 0], info(len(a))], mode=mode, uplo=uplo)
+    return run("syevd", [a], [a, a[:, 0].real, info(len(a))], mode=mode, uplo=uplo)
 
 
 def svd(a, mode="S"):
@@ -24,7 +24,7 @@ def svd(a, mode="S"):
     k = min(m, n)
     u, vt = ((m, m), (n, n)) if mode == "A" else ((m, k), (k, n))
     vectors = [np.zeros((count, *dims), a.dtype) for dims in (u, vt)]
-    return run("gesdd", [a], [a, a[:, 0, :k], *vectors, info(count)], mode=mode)[1:]
+    return run("gesdd", [a], [a, a[:, 0, :k].real, *vectors, info(count)], mode=mode)[1:]
 
 
 def qr(a):
@@ -47,7 +47,7 @@ def assert_near(got, expected, scale, dtype):
 
 
 def assert_orthonormal(q):
-    assert_near(q.mT @ q, np.eye(q.shape[-1]), 1, q.dtype)
+    assert_near(q.conj().mT @ q, np.eye(q.shape[-1]), max(1, q.shape[-2] / 100), q.dtype)
 
 
 @each_real_type

@@ -38,12 +38,14 @@ def factorisations(count, n):
 @needs_wheel
 def test_bits_depend_on_neither_our_threads_nor_scipys():
     medium, tall = random(F64, 3, 130, 130), random(F64, 1, 3000, 40)
+    large = random(F64, 1, 450, 450)
 
     def results(count):
         threads.set_num_threads(count)
         SCIPY.scipy_openblas_set_num_threads(count)
         found = [*factorisations(1, 600), *factorisations(3, 200), *factorisations(300, 5)]
         found += [*eigh(medium), *svd(medium), *qr(tall), *svd(tall)]
+        found += [*eigh(large), *svd(large)]
         assert SCIPY.scipy_openblas_get_num_threads() == count
         return [hash(x.tobytes()) for x in found]
 
@@ -85,13 +87,13 @@ def trace():
         function(*arguments)
         return calls.copy()
 
-    small = random(F64, 20, 10, 10)
+    large, small = random(F64, 1, 300, 300), random(F64, 20, 10, 10)
     odd = small.copy()
     odd[7] *= 1e-300
     cases = {
         "small": calls_of(factorisations, 20, 12) + calls_of(eigh, small) + calls_of(svd, small),
         "odd": calls_of(eigh, odd),
-        "large": calls_of(factorisations, 1, 300),
+        "large": calls_of(factorisations, 1, 300) + calls_of(eigh, large) + calls_of(svd, large),
     }
     print(json.dumps(cases))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xla_py.backends.cpu.library import lower_to_library
+from xla_py.backends.cpu.library import lower_to_library, skip_unread_vectors
 from xla_py.backends.cpu.products import lower_products
 from xla_py.backends.cpu.reductions import lower_reductions
 from xla_py.passes import OPTIMIZATIONS, Pass, lookup
@@ -29,6 +29,7 @@ PIPELINE: list[Pass] = [
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
     *OPTIMIZATIONS,
+    skip_unread_vectors,  # After CSE, so that one call serves both `eigh` and `eigvalsh`.
     sink_into_updates,  # After CSE, which would merge its blank arrays.
     densify_updates,
     split_transposed_convolutions,

@@ -2,5 +2,6 @@
 
 from xla_py.backends.cpu.library.lowering import lower_to_library
 from xla_py.backends.cpu.library.preparation import prepare
+from xla_py.backends.cpu.library.unread_vectors import skip_unread_vectors
 
-__all__ = ["lower_to_library", "prepare"]
+__all__ = ["lower_to_library", "prepare", "skip_unread_vectors"]

@@ -16,15 +16,27 @@ _WIDE_INTEGER = re.compile(r"int64|\blong\b")
 _VERSION_ROUTINE = "ilaver"
 """The handlers call it first, to learn how wide the library's integers are."""
 
+_QR = ("geqr2", "gemm", "gemv", "scal", "axpy")
 _BLOCK_ROUTINES = {
     "potrf": ("trsm", "syrk", "gemm"),
     "getrf": ("trsm", "laswp", "gemm"),
     "trsm": ("gemm",),
-    "geqrf": ("geqr2", "gemm"),
+    "geqrf": _QR,
     "orgqr": ("gemm",),
-    "ungqr": ("gemm",),
+    "syevd": ("larfg", "symv", "gemv", "gemm"),
+    "gesdd": ("larfg", *_QR),
 }
-"""What csrc/library/blocked.cc calls. The other targets may need the library's own threads."""
+"""What csrc/library/blocked*.cc call, by their real names."""
+
+_REAL_BLOCK_ROUTINES = {
+    "syevd": ("sterf", "stedc", "laed2", "laed4", "gemm"),
+    "gesdd": ("lasq1", "lasd0", "lasd1", "lartg"),
+}
+"""What csrc/library/divide_and_conquer.cc calls, which is real for a complex matrix too."""
+
+_COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "syrk": "herk", "symv": "hemv"}
+_REAL_NAMES = {complex_name: name for name, complex_name in _COMPLEX_NAMES.items()}
+_REAL_LETTERS = {"c": "s", "z": "d"}
 
 
 def symbols_of(target_name: str) -> dict[str, str]:
@@ -32,14 +44,16 @@ def symbols_of(target_name: str) -> dict[str, str]:
     match = _TARGET.fullmatch(target_name)
     if not match or match[2] in _ALWAYS_NATIVE:
         return {}
-    routine, letter = match[1], match[1][0]
-    symbols = {_VERSION_ROUTINE: _VERSION_ROUTINE, routine: routine}
-    if match[2] not in _BLOCK_ROUTINES:
-        return symbols | {f"threaded {routine}": routine}
-    for name in _BLOCK_ROUTINES[match[2]]:
-        helper = letter + ("herk" if name == "syrk" and letter in "cz" else name)
-        symbols[helper] = helper
-    return symbols
+    routine, letter, name = match[1], match[1][0], _REAL_NAMES.get(match[2], match[2])
+    spellings = _COMPLEX_NAMES if letter in _REAL_LETTERS else {}
+    real_letter = _REAL_LETTERS.get(letter, letter)
+    routines = [
+        _VERSION_ROUTINE,
+        routine,
+        *(letter + spellings.get(helper, helper) for helper in _BLOCK_ROUTINES.get(name, ())),
+        *(real_letter + helper for helper in _REAL_BLOCK_ROUTINES.get(name, ())),
+    ]
+    return {symbol: symbol for symbol in routines} | {f"threaded {routine}": routine}
 
 
 @functools.cache
