@@ -5,6 +5,7 @@ import pytest
 from cpu_checks import check, kernels, module_of
 from machines import AVX512
 
+import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import builder as b
 from xla_py.hlo.builder import arrays
@@ -82,6 +83,13 @@ def test_a_gate_on_any_axes_is_one_pass(axes, type):
     lowered = check(module, gaussian_integers(module))
     assert not products(lowered)
     assert sum(f.shape.nbytes >= 4096 for kernel in kernels(lowered) for f in kernel) == 1
+
+
+@pytest.mark.parametrize("type", ["f32", "c64"])
+def test_a_gate_gives_no_negative_zero(type):
+    module = module_of(b.dot, f"{type}[2,2]", f"{type}[2,512]")
+    gate, state = (np.zeros(p.dims, p.element_type.dtype) for p in module.entry.parameters)
+    assert not np.angle(xla_py.compile(module)(gate - 1, state)).any()
 
 
 @pytest.mark.parametrize(

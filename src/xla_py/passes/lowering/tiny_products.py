@@ -84,7 +84,7 @@ def _unrolled(node: ops.Dot, order: Sequence[int], machine: Machine) -> Instruct
         * factor(node.rhs, node.rhs_contracting_dims, at, left)
         for at in itertools.product(*map(range, depth))
     )
-    total = reduce(operator.add, terms).node
+    total = (reduce(operator.add, terms) + 0).node  # As in any product, a sum of -0s is 0.
     total.decisions = (Decision(node.name, Option("unrolled"), reason="its matrix is tiny"),)
     return total
 
