@@ -10,6 +10,7 @@ from xla_py.hlo.builder.tracing import trace
 from xla_py.hlo.iteration import loops_of
 from xla_py.pass_testing import assert_same_bits
 from xla_py.passes.planning.plan import Conditional, Launch, Move, While
+from xla_py.passes.sparse import sink_into_updates
 
 ROWS, WIDTH, TRIPS = 500, 6, 12
 
@@ -130,3 +131,16 @@ def test_a_total_that_starts_at_zero_needs_no_branch():
     steps = cpu.lower(module_of(STEPS["add it twice"], from_zero=True)).plan.steps
     (loop,) = (step for step in steps if isinstance(step, While))
     assert not any(isinstance(step, Conditional) for step in loop.body)
+
+
+def test_a_complex_total_loses_its_negative_zeros():
+    def body(trip, x):
+        return trip + 1, x + row(x.full_like(0), trip, x[:1])
+
+    def loop(start):
+        return b.while_loop(lambda trip, _: trip < 2, body, np.int32(0), start)[1]
+
+    module = xla_py.Module("test", trace(loop, f"c64[{ROWS},{WIDTH}]"))
+    sink_into_updates(module)
+    total = xla_py.compile(module, "interpreter")(-np.zeros((ROWS, WIDTH), np.complex64))
+    assert not np.signbit(total[2:].view(np.float32)).any()

@@ -42,8 +42,9 @@ def _links(loop: Loop, carry: int, machine: Machine) -> list[Instruction]:
     """The updates and sparse additions that make a carry's next value, if nothing else does."""
     links, node = [], loop.nexts[carry]
     type = node.element_type
-    if not node.shape.is_array or (type.kind is Kind.FLOAT and type.bits < 16):
-        return []  # Some narrow floats have no zero, or no -0.
+    is_narrow = type.kind is Kind.FLOAT and type.bits < 16
+    if not node.shape.is_array or is_narrow or type.kind is Kind.COMPLEX:
+        return []  # Some narrow floats have no zero, or no -0; a complex number has two.
     while read_index(node, loop.states[1]) != carry:
         links.append(node)
         if (side := _sparse_side(node, machine)) is not None:
