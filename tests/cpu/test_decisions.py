@@ -10,6 +10,7 @@ from machines import AVX2, AVX512, shrunk
 import xla_py
 from xla_py.backends import cpu, cuda
 from xla_py.backends.cpu.kernels import Spec, write_code
+from xla_py.backends.cpu.machine import with_listed_caches
 from xla_py.hlo import builder as b
 from xla_py.passes.planning.plan import launches_in
 
@@ -49,6 +50,21 @@ def test_a_softmax_is_one_kernel_that_stores_its_exponentials():
 def test_blocks_follow_the_cache_the_cores_and_the_cost_of_a_fork(size, changes, expected):
     machine = replace(AVX512, **changes)
     assert blocks(lowered(lambda x: x + 1, f"f32[{size}]", machine=machine)) == [expected]
+
+
+def test_caches_that_are_listed_oddly_keep_their_typical_size(tmp_path):
+    entries = [
+        {"type": "Data", "level": "1", "size": "16K"},
+        {"type": "Instruction", "level": "1", "size": "8K"},
+        {"level": "2", "size": "64K"},
+        {"type": "Unified", "level": "3", "size": ""},
+    ]
+    for number, files in enumerate(entries):
+        (tmp_path / f"index{number}").mkdir()
+        for name, text in files.items():
+            (tmp_path / f"index{number}" / name).write_text(f"{text}\n")
+    assert with_listed_caches(AVX2, tmp_path) == replace(AVX2, l1_bytes=16 << 10)
+    assert with_listed_caches(AVX2, tmp_path / "hidden") == AVX2
 
 
 def test_rows_that_overflow_the_cache_are_not_joined():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import glob
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +12,9 @@ from pathlib import Path
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import ArgumentError
 from xla_py.machine import Machine
+
+_CACHE_LIST = Path("/sys/devices/system/cpu/cpu0/cache")
+"""Linux's, for its first core, which is the same in every process."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,16 +157,17 @@ def cpu_named(name: str, architecture: str | None = None) -> Cpu:
         vector_bytes = 32 if "avx2" in target.extensions else 16
         cpu = Cpu(target=target, vector_bytes=vector_bytes, registers=16, has_s16_dot=True)
     cpu = replace(cpu, has_int8_dot=bool({"avx512vnni", "avxvnni"}.intersection(target.extensions)))
-    return _with_own_caches(cpu) if name == "native" else cpu
+    return with_listed_caches(cpu, _CACHE_LIST) if name == "native" else cpu
 
 
-def _with_own_caches(cpu: Cpu) -> Cpu:
-    """As Linux lists them for its first core, which is the same in every process."""
+def with_listed_caches(cpu: Cpu, folder: Path) -> Cpu:
+    """A cache that a sandbox hides, or that firmware describes in part, keeps its typical size."""
     sizes = {}
-    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        if size.with_name("type").read_text().strip() != "Instruction":
-            kibibytes = int(size.read_text().strip().removesuffix("K"))
-            sizes[int(size.with_name("level").read_text())] = kibibytes << 10
+    for entry in (folder / name for name in glob.glob("index*", root_dir=folder)):
+        with contextlib.suppress(OSError, ValueError):
+            if (entry / "type").read_text().strip() != "Instruction":
+                kibibytes = int((entry / "size").read_text().strip().removesuffix("K"))
+                sizes[int((entry / "level").read_text())] = kibibytes << 10
     return replace(
         cpu,
         l1_bytes=sizes.get(1) or cpu.l1_bytes,
