@@ -70,6 +70,14 @@ def test_a_damaged_entry_is_a_miss(folder, compiles):
     assert len(compiles) == 4
 
 
+def test_a_users_machine_class_bypasses_it(folder):
+    class Shallow(cpu.Cpu):
+        panel_depth = 8  # No field, so no part of the key.
+
+    run(machine=Shallow(**vars(cpu.current_cpu())))
+    assert not list(folder.glob("*"))
+
+
 def test_a_users_pipeline_bypasses_it(folder):
     run(pipeline=[lambda module: False, *cpu.PIPELINE])
     assert not list(folder.glob("*"))

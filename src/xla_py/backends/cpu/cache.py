@@ -45,7 +45,7 @@ def compile_cached(
     machine = machine or cpu.current_cpu()
     nodes = [node for computation in module.computations for node in computation]
     constants = sum(node.shape.nbytes for node in nodes if isinstance(node, ops.Constant))
-    is_plain = pipeline is None and all(map(is_ours, set(map(type, nodes))))
+    is_plain = pipeline is None and all(map(is_ours, {type(machine), *map(type, nodes)}))
     folder = cache_folder() if is_plain and constants <= _MAX_CONSTANT_BYTES else None
     if not folder or not (compiler := fingerprint()):
         return cpu.compile_module(module, donate, pipeline, machine)
