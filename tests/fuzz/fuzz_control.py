@@ -1,6 +1,7 @@
 """Steps that call other computations, and the table of the steps that any module may have."""
 
 from dataclasses import replace
+from functools import partial
 
 import fuzz_custom_calls
 import fuzz_elementwise
@@ -61,6 +62,22 @@ def _successor(scope, x, others):
     return new if how == "new" else scope.add(combined(scope, x, new))
 
 
+def _sparse_successor(scope, x):
+    """An update of `x` that is written with whole arrays, as in a gradient or under `vmap`."""
+    require(x.rank and x.kind in ops.Add.accepts)
+    for _ in range(scope.rng.randint(1, 2)):
+        update = partial(updated, most=2) if scope.chance(0.7) else scattered
+        if scope.chance(0.3):
+            new, mask = update(scope, x), comparison(scope, scope.like(x.dims, x.type))
+            x = moved(ops.Select(mask.node, new.node, x.node), new, x)
+            continue
+        term = update(scope, scope.number(0, x))
+        if scope.chance(0.3):
+            term = combined(scope, term, scope.uniform(x.dims, x.type))
+        x = computed(ops.Add(x.node, term.node), x, term)
+    return x
+
+
 def _some_values(scope):
     values = [scope.pick()]
     for _ in range(scope.rng.randint(0, 2)):
@@ -69,7 +86,7 @@ def _some_values(scope):
     return values
 
 
-def loop(scope):
+def loop(scope, is_sparse=False):
     body = _inner_scope(scope)
     start, step = scope.rng.choice(((0, 1), (0, 1), (0, 1), (-2, 1), (1, 2), (4, -1)))
     trips = scope.rng.choice((0, 1, 2, 2, 3, 3, 4, 9) if not scope.depth else (0, 2, 3))
@@ -82,7 +99,7 @@ def loop(scope):
     carries = []
     for init in _some_values(scope):
         inexact = init.kind in Kind.INEXACT
-        known = init.bound is not None and inexact and scope.chance(0.5)
+        known = init.bound is not None and inexact and not is_sparse and scope.chance(0.5)
         carry = Value(
             body.imported(init).node, max(init.bound, 3) if known else None, inexact, inexact
         )
@@ -91,14 +108,17 @@ def loop(scope):
     if scope.chance(0.5):
         body.values.append(body.imported(scope.pick()))
     _take_steps(body, 3)
-    nexts = [_successor(body, carry, carries) for carry in carries]
-    if scope.chance(0.4):  # A chain of temporaries, which starts from a value made outside.
+    nexts = [
+        _sparse_successor(body, x) if is_sparse else _successor(body, x, carries) for x in carries
+    ]
+    # A chain of temporaries, which starts from a value made outside.
+    if not is_sparse and scope.chance(0.4):
         first = carries[0]
         body.next_pick = body.add(combined(body, first, body.fresh(first.dims, first.type)))
         mixed = body.add(fuzz_reductions.normalize(body)) if first.rank else body.pick()
         nexts[0] = updated(body, mixed) if mixed.node.shape == first.node.shape else nexts[0]
     _take_steps(body, 1)  # These may read a carry after it was updated.
-    if scope.chance(0.5):
+    if not is_sparse and scope.chance(0.5):
         nexts[-1] = combined(body, nexts[-1], body.like(nexts[-1].dims, nexts[-1].type))
     nexts = [
         new if carry.bound is None else body.whole(new, carry.bound)
@@ -120,6 +140,10 @@ def loop(scope):
         replace(x, node=ops.GetTupleElement(node, index=2 + i)) for i, x in enumerate(carries)
     ]
     return scope.offer(results)
+
+
+def sparse_loop(scope):
+    return loop(scope, is_sparse=True)
 
 
 def conditional(scope):
@@ -182,6 +206,7 @@ STEPS = {
     **fuzz_library.STEPS,
     **fuzz_custom_calls.STEPS,
     loop: 6,
+    sparse_loop: 2,
     conditional: 2.5,
     call: 1,
     map_: 0.5,

@@ -155,9 +155,9 @@ def dynamic_update_slice(scope):
     return x
 
 
-def updated(scope, x):
+def updated(scope, x, most=math.inf):
     """An update of `x`, often by a function of `x` itself: the hard case for writing in place."""
-    sizes = [_part(scope, size) for size in x.dims]
+    sizes = [min(_part(scope, size), most) for size in x.dims]
     starts, update = _starts(scope, x.dims, sizes), scope.like(sizes, x.type)
     if scope.chance(0.5):
         places = starts if scope.chance(0.5) else _starts(scope, x.dims, sizes)

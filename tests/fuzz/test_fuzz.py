@@ -108,6 +108,7 @@ def test_a_saved_case_loads_back(step, seed, tmp_path):
     [
         ("dot", "operand packed"),
         ("dot", "prefetch("),
+        ("dot", "its matrix is tiny"),
         ("reduce", "terms split"),
         ("normalize", "block by block"),
         ("binary", "past the caches"),

@@ -21,9 +21,11 @@ from xla_py.passes.library import linear_algebra
 from xla_py.passes.lowering import scatter_sums, tiny_products
 from xla_py.passes.planning import arena, buffers
 from xla_py.passes.planning.liveness import Timeline
+from xla_py.passes.sparse import sinking, totals
 
 # The search stops at the first catch. Narrower recipes only keep these tests short.
 LOOPS = recipes_of({"awkward": 1}, {"loop": 1, "reduce": 1, "dot": 1})
+SPARSE = recipes_of({"awkward": 1}, {"sparse_loop": 1})
 ROWS = recipes_of({"large": 1}, {"normalize": 1, "reverse": 1})
 STAGES = recipes_of({"awkward": 1}, {"dot": 1, "reduce_window": 1, "transpose": 1})
 MOVES = recipes_of(
@@ -139,6 +141,14 @@ def total_scatters_in_their_own_type(patch):
     patch.setattr(scatter_sums, "_accumulated", lambda *_: None)
 
 
+def forget_what_a_loop_adds_in_place(patch):
+    patch.setattr(totals, "patched", lambda array, _: array)
+
+
+def forget_the_updates_that_a_select_keeps(patch):
+    patch.setattr(sinking, "patched", lambda array, _: array)
+
+
 @pytest.mark.parametrize(
     ("plant", "recipes"),
     [
@@ -159,6 +169,8 @@ def total_scatters_in_their_own_type(patch):
         (sort_each_group, only("all_gather", "all_to_all")),
         (let_padding_through, only("set_size", "reduce", "dot")),
         (total_scatters_in_their_own_type, only("scatter_sum")),
+        (forget_what_a_loop_adds_in_place, SPARSE),
+        (forget_the_updates_that_a_select_keeps, SPARSE),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
