@@ -1,5 +1,6 @@
 #include "ffi.h"
 
+#include <algorithm>
 #include <map>
 
 #include "lasting.h"
@@ -32,7 +33,10 @@ const Buffer& At(const Buffers& buffers, int64_t i, const char* noun) {
 
 int64_t Position(const Attributes& attributes, std::string_view name) {
   for (int64_t i = 0; i < attributes.size; ++i) {
-    if (name == std::string_view(attributes.names[i]->data, attributes.names[i]->size)) return i;
+    // Names are short, and a call of memcmp for each would show in the time of a tiny built-in.
+    const ByteSpan& other = *attributes.names[i];
+    if (other.size != name.size()) continue;
+    if (std::mismatch(name.begin(), name.end(), other.data).first == name.end()) return i;
   }
   return -1;
 }

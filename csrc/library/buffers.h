@@ -61,8 +61,14 @@ constexpr int ElementBytes(DataType type) {
   }
 }
 
+[[noreturn]] void Mismatch(const ffi::Buffer& buffer, int64_t size, const char* noun, int64_t i);
+
 // The data of a buffer that must hold `size` elements of `type`.
-void* Checked(const ffi::Buffer& buffer, DataType type, int64_t size, const char* noun, int64_t i);
+inline void* Checked(const ffi::Buffer& buffer, DataType type, int64_t size, const char* noun,
+                     int64_t i) {
+  if (buffer.dtype == type && type != DataType::kToken && buffer.size() == size) return buffer.data;
+  Mismatch(buffer, size, noun, i);
+}
 
 template <class T>
 const T* Operand(const ffi::Call& call, int64_t i, int64_t size) {

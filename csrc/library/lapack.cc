@@ -57,11 +57,12 @@ Batch::Batch(const ffi::Call& call, int operand) : team(call), call_(call) {
 
 char Batch::Letter(const char* name, std::string_view allowed) const {
   const char letter = call_.attribute<char>(name);
-  if (allowed.find(letter) != allowed.npos) return letter;
+  if (std::find(allowed.begin(), allowed.end(), letter) != allowed.end()) return letter;
   throw ffi::Failure(name + (" must be the code of one of the letters " + std::string(allowed)));
 }
 
 void Batch::ForRanges(int64_t cost, Ranges body) const {
+  if (count == 1) return body(0, 1);
   team.ForRanges(count, std::max(Grain(kOperationsPerRange, cost), CeilDiv(count, kMostCallers)),
                  body);
 }

@@ -147,7 +147,7 @@ class Batch {
   void ForEachLarge(Callback<int64_t, const Team&> body) const;
 
   // Whether the matrices are so few and so large that one thread each would waste the machine.
-  bool IsHuge() const { return count < 4 && double(size) * k >= 400.0 * 400 * 400; }
+  bool IsHuge() const { return count < 4 && double(size) * k > 1024.0 * 1024 * 1024; }
 
   // Runs `routine(i, workspace)` for each matrix, after once with a length of -1, which asks LAPACK
   // for the length. `spares` and `integers` are the sizes of the workspace's other arrays.

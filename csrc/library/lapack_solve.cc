@@ -25,6 +25,16 @@ struct View {
   View Transposed(bool yes) const { return yes ? View{data, column_stride, row_stride} : *this; }
 };
 
+// Runs `body(n)`, with the commonest small orders as constants, so that its loops unroll.
+template <class Body>
+__attribute__((flatten)) auto WithOrder(int n, const Body& body) {
+  if (n == 2) return body(2);
+  if (n == 3) return body(3);
+  if (n == 4) return body(4);
+  if (n == 6) return body(6);
+  return body(n);
+}
+
 // In what follows a T may also be a vector, with an element of a different matrix in each lane.
 
 // What remains of a(i, j) once the columns before j are factored.
@@ -156,7 +166,9 @@ struct Potrf {
     const auto info = batch.Zeroed<int>(1, 1);
     const auto alone = [&](int64_t i) {
       if (n > kScalarOrder) return potrf(uplo, n, a[i], n, info[i]);
-      *info[i] = Cholesky(View<T>{a[i], 1, n}.Transposed(uplo == 'U'), n);
+      *info[i] = WithOrder(n, [&](int order) {
+        return Cholesky(View<T>{a[i], 1, order}.Transposed(uplo == 'U'), order);
+      });
     };
     const auto together = [=](auto& lanes, auto* v) {
       lanes.Read({a.data, a.size}, v);
@@ -184,7 +196,8 @@ struct Getrf {
     const auto pivots = batch.Out<int>(1, k), info = batch.Zeroed<int>(2, 1);
     const auto alone = [&](int64_t i) {
       if (batch.size > kScalarOrder * kScalarOrder) return getrf(m, n, a[i], m, pivots[i], info[i]);
-      *info[i] = Lu(a[i], m, n, pivots[i]);
+      const auto square = [&](int order) { return Lu(a[i], order, order, pivots[i]); };
+      *info[i] = m == n ? WithOrder(n, square) : Lu(a[i], m, n, pivots[i]);
     };
     const auto together = [=](auto& lanes, auto* v) {
       Mask<std::decay_t<decltype(*v)>> rows[kLaneOrderOfLu];
