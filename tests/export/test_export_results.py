@@ -72,6 +72,22 @@ def test_lapack_is_named_and_linked(tmp_path):
     np.testing.assert_allclose(np.tril(program(x)[0]), np.linalg.cholesky(x), atol=1e-12)
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack-dev")
+def test_blocked_decompositions_run_on_the_systems_lapack(tmp_path):
+    typed = "operand_layout_constraints={c128[256,256]{0,1}}, api_version=API_VERSION_TYPED_FFI"
+    matrix = "c128[256,256]{0,1}"
+    text = f"""x = c128[256,256] parameter(0)
+        e = ({matrix}, f64[256], s32[]) custom-call(x), custom_call_target="lapack_zheevd_ffi",
+            {typed}, backend_config={{mode = 86 : ui8, uplo = 76 : ui8}}
+        s = ({matrix}, f64[256], {matrix}, {matrix}, s32[]) custom-call(x),
+            custom_call_target="lapack_zgesdd_ffi", {typed}, backend_config={{mode = 83 : ui8}}
+        v = c128[256,256] get-tuple-element(e), index=0
+        u = c128[256,256] get-tuple-element(s), index=2
+        both = c128[512,256] concatenate(v, u), dimensions={{0}}"""
+    x = RNG.normal(size=(256, 256, 2)) @ [1, 1j]
+    np.testing.assert_allclose(Program(text, tmp_path)(x)[0], xla_py.compile(text)(x), atol=1e-9)
+
+
 def call(exported, args, results):
     library = ctypes.CDLL(exported.folder / f"lib{exported.name}.so")
     tables = [(ctypes.c_void_p * len(x))(*(a.ctypes.data for a in x)) for x in (args, results)]
