@@ -67,7 +67,8 @@ _BUILDER_BYTES = range(0x890, 0x8B0)
 _CALLBACKS_OFFSET = 0x60
 
 _libc = ctypes.CDLL(None)
-_libcxx = ctypes.CDLL("libstdc++.so.6")
+# C++'s `operator delete`, found as llvmlite finds its `new`: a preloaded allocator's comes first.
+_delete = getattr(_libc, "_ZdlPv", None) or ctypes.CDLL(ffi.lib._name)._ZdlPv
 
 
 def run_passes(
@@ -80,4 +81,4 @@ def run_passes(
         if is_leaking and _libc.malloc_usable_size(builder) in _BUILDER_BYTES:
             words = ctypes.cast(builder._ptr, ctypes.POINTER(ctypes.c_void_p))
             callbacks = words[_CALLBACKS_OFFSET // ctypes.sizeof(ctypes.c_void_p)]
-    _libcxx._ZdlPv(ctypes.c_void_p(callbacks))  # C++'s `operator delete`.
+    _delete(ctypes.c_void_p(callbacks))
