@@ -47,14 +47,14 @@ def test_bits_depend_on_neither_our_threads_nor_scipys():
         found += [*eigh(medium), *svd(medium), *qr(tall), *svd(tall)]
         found += [*eigh(large), *svd(large)]
         assert SCIPY.scipy_openblas_get_num_threads() == count
+        assert serial_blas.find("openblas_get_num_threads")() == 1
         return [hash(x.tobytes()) for x in found]
 
-    ours, theirs = threads.get_num_threads(), SCIPY.scipy_openblas_get_num_threads()
+    ours = threads.get_num_threads()
     try:
         assert results(1) == results(2) == results(7)
     finally:
         threads.set_num_threads(ours)
-        SCIPY.scipy_openblas_set_num_threads(theirs)
 
 
 def trace():
