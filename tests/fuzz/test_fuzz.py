@@ -65,11 +65,9 @@ def _kinds(case):
 
 
 def test_every_kind_is_drawn():
-    recipes = [recipe for recipe in map(numbered_recipe, range(1500)) if recipe.scale != "large"]
-    drawn = {kind for recipe in recipes for kind in _kinds(build(recipe))}
     routines = ("potrf", "trsm", "getrf", "geqrf", "orgqr", "syevd", "gesdd", "gesvd")
     flowing = ("parameter", "dot", "reduce", "sort", "scatter", "concatenate", "convolution")
-    assert not {
+    missing = {
         *("FFT", "IFFT", "RFFT", "IRFFT", "cholesky", "triangular-solve"),
         *(f"{routine}_ffi" for routine in routines),
         *("fuzz_rotate_memory", "fuzz_flip_each", "fuzz_record", "aliasing", "inner aliasing"),
@@ -79,7 +77,11 @@ def test_every_kind_is_drawn():
         "channel False, global False",
         *("set-dimension-size", "dynamic-reshape", *(f"dynamic {op}" for op in flowing)),
         *("exp2", "log2", "cpu_lgamma_ffi", "cpu_digamma_ffi"),
-    }.difference(drawn)
+    }
+    for recipe in map(numbered_recipe, range(5000)):  # A quarter of one `make fuzz`.
+        if missing and recipe.scale != "large":
+            missing.difference_update(_kinds(build(recipe)))
+    assert not missing
 
 
 def test_the_driver_counts_modules_and_saves_failures(tmp_path, capsys, monkeypatch):
