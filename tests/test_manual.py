@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
+from xla_py.backends import registry
 from xla_py.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +62,7 @@ def anchors(page):
 def readers_folder(tmp_path, monkeypatch):
     """The files that examples may assume."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_BACKENDS", dict(registry._BACKENDS))  # An example adds one.
     Path("model.hlo").write_text(MODEL)
     np.save("x.npy", np.ones((2, 3), np.float32))
     np.save("w.npy", np.ones(3, np.float32))
