@@ -13,12 +13,18 @@ namespace py = pybind11;
 namespace xla_py::pjrt {
 namespace {
 
+// JAX 0.10 compiles on a thread of its own, which Ctrl-C leaves behind, and which then drops the
+// executable. Python must outlast both.
+Lasting<std::shared_mutex> in_python;
+bool is_exiting = false;
+
 // A reference that any thread may drop, even once Python has ended.
 using Reference = std::shared_ptr<PyObject>;
 
 Reference Hold(py::object object) {
   return {object.release().ptr(), [](PyObject* held) {
-            if (!Py_IsInitialized()) return;
+            const std::shared_lock one_more(*in_python);
+            if (is_exiting || !Py_IsInitialized()) return;
             const py::gil_scoped_acquire gil;
             Py_DECREF(held);
           }};
@@ -122,12 +128,10 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled) {
   return executable;
 }
 
-// JAX 0.10 compiles on a thread of its own, which Ctrl-C leaves behind. Python must outlast it.
-Lasting<std::shared_mutex> compiling;
-
-void AwaitCompiles() {
+void AwaitOtherThreads() {
   const py::gil_scoped_release released;
-  const std::lock_guard after_all(*compiling);
+  const std::lock_guard after_all(*in_python);
+  is_exiting = true;
 }
 
 py::capsule Start(uintptr_t services, std::string version, Integers stablehlo_version,
@@ -140,14 +144,14 @@ py::capsule Start(uintptr_t services, std::string version, Integers stablehlo_ve
   host.version = std::move(version);
   host.stablehlo_version = std::move(stablehlo_version);
   host.compile = [held = Hold(compile)](const std::string& program, const std::string& options) {
-    const std::shared_lock one_more(*compiling);
+    const std::shared_lock one_more(*in_python);
     if (!Py_IsInitialized()) throw Failure(StatusCode::kCancelled, "Python is exiting");
     return InPython([&] {
       return ExecutableOf(py::handle(held.get())(py::bytes(program), py::bytes(options)));
     });
   };
-  pthread_atfork(nullptr, nullptr, [] { compiling.Renew(); });
-  py::module_::import("atexit").attr("register")(py::cpp_function(AwaitCompiles));
+  pthread_atfork(nullptr, nullptr, [] { in_python.Renew(); });
+  py::module_::import("atexit").attr("register")(py::cpp_function(AwaitOtherThreads));
   return py::capsule(GetApi(), "pjrt_c_api");
 }
 
