@@ -81,3 +81,13 @@ def test_kernels_print():
 def test_the_command_line_shows_each_stage(stage, text):
     arguments = ["-", "--backend", "cuda", "--emit", stage]
     assert text in CliRunner().invoke(opt, arguments, input=str(MODULES["loop"])).output
+
+
+def test_bytes_are_selected_one_by_one():
+    """NVPTX aborts the process on some selects between packed bytes."""
+    module = xla_py.parse_hlo(
+        "p = pred[4096] parameter(0) x = u8[4096] parameter(1) y = u8[4096] parameter(2)"
+        " ROOT z = u8[4096] select(p, x, y)"
+    )
+    text = lowered(module).llvm()
+    assert "x i8>" in text and not re.search(r"select <\d+ x i1> \S+ <\d+ x i8>", text)

@@ -38,6 +38,20 @@ def base_of(storage: Storage) -> tuple[str, str]:
     return "ptr addrspace(1)", f"%p{storage.number}"
 
 
+def in_lane(f: Function, value: Register, number: int) -> Register:
+    return value if value.lanes == 1 else f.part(value, range(number, number + 1))
+
+
+def from_lanes(f: Function, values: Sequence[Register]) -> Register:
+    if len(values) == 1:
+        return values[0]
+    vector = Register("poison", values[0].type, len(values))
+    for number, value in enumerate(values):
+        text = f"insertelement {vector.typed}, {value.typed}, i32 {number}"
+        vector = f.pure(text, vector.type, vector.lanes, (vector, value))
+    return vector
+
+
 class GpuAddressing(Addressing):
     def __init__(self, function: Function, section: Section) -> None:
         super().__init__(function, section.lane)
@@ -75,21 +89,6 @@ class GpuAddressing(Addressing):
             result = f.binary("and", result, test)
         return result
 
-    def in_lane(self, value: Register, number: int) -> Register:
-        if value.lanes == 1:
-            return value
-        text = f"extractelement {value.typed}, i32 {number}"
-        return self.function.pure(text, value.type, 1, [value])
-
-    def from_lanes(self, values: Sequence[Register]) -> Register:
-        if len(values) == 1:
-            return values[0]
-        vector = Register("poison", values[0].type, len(values))
-        for number, value in enumerate(values):
-            text = f"insertelement {vector.typed}, {value.typed}, i32 {number}"
-            vector = self.function.pure(text, vector.type, vector.lanes, (vector, value))
-        return vector
-
     def pieces(self, access: Access, is_load: bool = False) -> list[Piece]:
         """A load whose guard fails reads the buffer's start instead, so that it needs no branch."""
         storage, lane, section = self.section.storage[access.buffer], self.lane, self.section
@@ -115,9 +114,9 @@ class GpuAddressing(Addressing):
 
         pieces = []
         for number in range(1 if is_whole else lane.extent):
-            position = self.in_lane(start, number)
+            position = in_lane(self.function, start, number)
             constant = offset.constant + number * (stride or 0)
-            own_guard = guard and self.in_lane(guard, number)
+            own_guard = guard and in_lane(self.function, guard, number)
             if own_guard and is_load:
                 position = f.binary("add", position, literal(type, constant))
                 position, constant = f.select(own_guard, position, literal(type, 0)), 0
@@ -144,7 +143,7 @@ class GpuAddressing(Addressing):
             if piece.guard:
                 value = self.function.select(piece.guard, value, literal(type, 0))
             values.append(value)
-        return self.from_lanes(values)
+        return from_lanes(self.function, values)
 
     def _is_shared_and_overwritten(self, access: Access) -> bool:
         """Then a read of its start would race with the thread that writes there."""
@@ -177,5 +176,5 @@ class GpuAddressing(Addressing):
             element = offset.substitute({lane: Index.of(number)})
             within = element.constant % lane.extent
             vector = self.load(access._replace(offset=element - within + lane.index))
-            values.append(self.in_lane(vector, within))
-        return self.from_lanes(values)
+            values.append(in_lane(self.function, vector, within))
+        return from_lanes(self.function, values)

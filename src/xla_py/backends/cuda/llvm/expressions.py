@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xla_py.backends.cuda.llvm.addressing import GpuAddressing
+from xla_py.backends.cuda.llvm.addressing import GpuAddressing, from_lanes, in_lane
 from xla_py.backends.cuda.program import Section
 from xla_py.kernel.expr import Expr, Type
 from xla_py.kernel.llvm.expressions import Expressions
@@ -41,6 +41,17 @@ ret double %signed
 }"""
 
 
+class GpuFunction(Function):
+    def select(self, condition: Register, on_true: Register, on_false: Register) -> Register:
+        """Lane by lane for bytes, which NVPTX packs in a word: it aborts on some such selects."""
+        operands = condition, on_true, on_false
+        lanes = max(operand.lanes for operand in operands)
+        if lanes == 1 or on_true.type is not Type.I8:
+            return super().select(*operands)
+        each = ((in_lane(self, operand, i) for operand in operands) for i in range(lanes))
+        return from_lanes(self, [self.select(*scalars) for scalars in each])
+
+
 class GpuExpressions(Expressions):
     addressing: GpuAddressing
 
@@ -50,13 +61,13 @@ class GpuExpressions(Expressions):
 
     def _write(self, expr: Expr, args: list[Register]) -> Register:
         if expr.op == "in_lane":
-            return self.addressing.in_lane(args[0], expr.detail[0])
+            return in_lane(self.function, args[0], expr.detail[0])
         if expr.op not in ("from_thread", "frem"):
             return super()._write(expr, args)
         write = self._remainder if expr.op == "frem" else self._from_thread
         lanes = range(max(arg.lanes for arg in args))
-        each = [write(*(self.addressing.in_lane(arg, i) for arg in args)) for i in lanes]
-        return self.addressing.from_lanes(each)
+        each = [write(*(in_lane(self.function, arg, i) for arg in args)) for i in lanes]
+        return from_lanes(self.function, each)
 
     def _remainder(self, x: Register, y: Register) -> Register:
         f = self.function

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xla_py.backends.cuda.artifact import ALIGNMENT
 from xla_py.backends.cuda.llvm.addressing import base_of
-from xla_py.backends.cuda.llvm.expressions import GpuExpressions
+from xla_py.backends.cuda.llvm.expressions import GpuExpressions, GpuFunction
 from xla_py.backends.cuda.llvm.statements import GpuWriter, barrier, only_if
 from xla_py.backends.cuda.program import Barrier, Choice, Flow, Kernel, Repeat, Section, Storage
 from xla_py.kernel.expr import Type
@@ -20,7 +20,7 @@ _ZERO_BYTE = literal(Type.I8, 0)
 
 def write_kernel(kernel: Kernel, globals: Globals) -> str:
     """The kernel's shared arrays and its function."""
-    f = Function(globals)
+    f = GpuFunction(globals)
     _FlowWriter(kernel, f).write(kernel.flow)
     arrays = [
         f"@{NAME}_shared{number} = internal addrspace(3) global"

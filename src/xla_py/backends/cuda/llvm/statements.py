@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xla_py.backends.cuda.llvm.addressing import GpuAddressing, Piece
+from xla_py.backends.cuda.llvm.addressing import GpuAddressing, Piece, in_lane
 from xla_py.backends.cuda.program import Atomic, Barrier, Let
 from xla_py.kernel.expr import Expr, Type
 from xla_py.kernel.llvm.function import Function, Register
@@ -75,7 +75,7 @@ class GpuWriter(SectionWriter):
         pieces = self.addressing.pieces(store.access)
         if pieces[0].lanes > 1:
             return [(pieces[0], self.function.widen(value, pieces[0].lanes))]
-        return [(piece, self.addressing.in_lane(value, i)) for i, piece in enumerate(pieces)]
+        return [(piece, in_lane(self.function, value, i)) for i, piece in enumerate(pieces)]
 
     def _store(self, stores: list[tuple[Piece, Register]]) -> None:
         for piece, value in stores:
