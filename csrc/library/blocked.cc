@@ -1,5 +1,7 @@
 #include "blocked.h"
 
+#include "substitution.h"
+
 namespace xla_py::library {
 namespace {
 
@@ -128,7 +130,7 @@ void FactorPanels(const Team& team, int m, int n, Matrix<T> a, T* taus) {
 // Written for the lower triangle. The task that updates the next diagonal block also factors it.
 template <class T>
 int Blocked<T>::Cholesky(const Team& team, char uplo, int n, T* data) {
-  static const Routine<T> potrf("potrf"), trsm("trsm"), syrk("syrk");
+  static const Routine<T> potrf("potrf"), syrk("syrk");
   const bool lower = uplo == 'L';
   const char op = lower ? 'N' : 'C';
   const auto at = [&](int i, int j) { return Matrix<T>{data, n}.From(op, i, j); };
@@ -141,8 +143,8 @@ int Blocked<T>::Cholesky(const Team& team, char uplo, int n, T* data) {
   factor(0, std::min(block, n));
   for (int j = 0, next = block; next < n && !info; j = next, next += block) {
     ForBlocks(team, next, n, 128, [&](int i, int rows) {
-      trsm(lower ? 'R' : 'L', uplo, 'C', 'N', lower ? rows : block, lower ? block : rows, T{1},
-           at(j, j).data, n, at(i, j).data, n);
+      Substitute(lower ? 'R' : 'L', uplo, 'C', 'N', lower ? rows : block, lower ? block : rows,
+                 at(j, j), at(i, j));
     });
     ForBlocks(team, next, n, block, [&](int c, int width) {
       syrk(uplo, op, width, block, Real<T>{-1}, at(c, j).data, n, Real<T>{1}, at(c, c).data, n);
@@ -159,7 +161,7 @@ int Blocked<T>::Cholesky(const Team& team, char uplo, int n, T* data) {
 // The task that updates the next panel also factors it. Earlier columns are exchanged at the end.
 template <class T>
 int Blocked<T>::Lu(const Team& team, int m, int n, T* data, int* pivots) {
-  static const Routine<T> getrf("getrf"), trsm("trsm"), laswp("laswp");
+  static const Routine<T> getrf("getrf"), laswp("laswp");
   const Matrix<T> a{data, m};
   const int k = std::min(m, n), block = BlockFor(k);
   int info = 0;
@@ -174,7 +176,7 @@ int Blocked<T>::Lu(const Team& team, int m, int n, T* data, int* pivots) {
     const int next = std::min(j + block, k);
     ForBlocks(team, j + block, n, block, [&](int c, int width) {
       laswp(width, &a(0, c), m, j + 1, next, pivots, 1);
-      trsm('L', 'L', 'N', 'U', next - j, width, T{1}, &a(j, j), m, &a(j, c), m);
+      Substitute('L', 'L', 'N', 'U', next - j, width, a.From(j, j), a.From(j, c));
       if (next == m) return;
       Gemm<T>('N', 'N', m - next, width, block, -1, a.From(next, j), a.From(j, c), 1,
               a.From(next, c));
@@ -190,7 +192,6 @@ int Blocked<T>::Lu(const Team& team, int m, int n, T* data, int* pivots) {
 template <class T>
 void Blocked<T>::Solve(const Team& team, char side, char uplo, char trans, char diag, int m, int n,
                        const T* triangle, T* right_sides) {
-  static const Routine<T> trsm("trsm");
   const bool left = side == 'L', forward = ((uplo == 'L') == (trans == 'N')) == left;
   const int order = left ? m : n, systems = left ? n : m, block = BlockFor(order);
   const Matrix<T> a{const_cast<T*>(triangle), order}, b{right_sides, m};
@@ -199,8 +200,8 @@ void Blocked<T>::Solve(const Team& team, char side, char uplo, char trans, char 
   for (int64_t step = 0; step < steps; ++step) {
     const int j = (forward ? step : steps - 1 - step) * block, width = std::min(block, order - j);
     ForBlocks(team, 0, systems, together, [&](int first, int count) {
-      trsm(side, uplo, trans, diag, left ? width : count, left ? count : width, T{1}, &a(j, j),
-           order, left ? &b(j, first) : &b(first, j), m);
+      Substitute(side, uplo, trans, diag, left ? width : count, left ? count : width, a.From(j, j),
+                 left ? b.From(j, first) : b.From(first, j));
     });
     const int i = forward ? j + width : 0, rest = forward ? order - i : j;
     if (rest == 0) break;

@@ -4,6 +4,7 @@
 
 #include "blocked.h"
 #include "lanes.h"
+#include "substitution.h"
 
 namespace xla_py::library {
 namespace {
@@ -223,7 +224,6 @@ struct Getrf {
 template <class T>
 struct Trsm {
   static void Run(const ffi::Call& call) {
-    static const Routine<T> trsm("trsm");
     const Batch batch(call, 1);
     const char side = batch.Letter("side", "LR"), uplo = batch.Letter("uplo", "LU");
     const char trans = batch.Letter("trans_x", "NTC"), diag = batch.Letter("diag", "NU");
@@ -234,7 +234,7 @@ struct Trsm {
     const auto b = batch.InOut<T>(1, 0, batch.size);
     const auto alone = [&](int64_t i) {
       if (batch.size * order <= 4 * kScalarOrder * kScalarOrder) return system.Solve(a[i], b[i]);
-      trsm(side, uplo, trans, diag, m, n, T{1}, a[i], order, b[i], m);
+      Substitute<T>(side, uplo, trans, diag, m, n, {const_cast<T*>(a[i]), order}, {b[i], m});
     };
     const auto together = [=](auto& lanes, auto* v) {
       lanes.Read(a, v);

@@ -29,7 +29,9 @@ def test_lu(dtype, m, n):
 
 
 @each_type
-@pytest.mark.parametrize(("order", "systems"), [(150, 140), (700, 3), (20, 3000)])
+@pytest.mark.parametrize(
+    ("order", "systems"), [(150, 140), (700, 3), (20, 3000), (9, 4), (63, 17), (256, 5)]
+)
 def test_triangular_solve(dtype, order, systems):
     a = random(dtype, order, order) / order + np.eye(order, dtype=dtype) * 2
     for side, uplo, (trans, diag) in itertools.product("LR", "LU", ["NN", "TU", "CN"]):
