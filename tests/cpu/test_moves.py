@@ -1,5 +1,7 @@
 """Ops that mostly move elements make few passes, whatever the type and however short the rows."""
 
+import re
+
 import numpy as np
 import pytest
 from cpu_checks import check, kernels, loop_of, module_of, steps_in
@@ -142,3 +144,19 @@ def test_a_small_state_that_other_kernels_touch_stays_in_registers(width):
     text = inlined(lowered.llvm(), current_cpu().target).split("@xla_py_entry")[1]
     (trip,) = (block for block in text.split("\n\n") if "fmul" in block and "fadd" in block)
     assert "store " not in trip
+
+
+@pytest.mark.parametrize("width", [3, 5, 10, 17])
+def test_a_small_state_that_is_the_result_stays_in_whole_registers(width):
+    def program(xs):
+        def body(i, state, xs):
+            return i + 1, state * 0.5 + b.dynamic_slice(xs, [i, 0], (1, width)), xs
+
+        return b.while_loop(lambda i, *_: i < 90, body, b.constant(0, "s32"), xs[:1] + 1, xs)[1]
+
+    lowered = check(module_of(program, f"f32[100,{width}]"))
+    text = inlined(lowered.llvm(), current_cpu().target).split("@xla_py_entry")[1]
+    (trip,) = (block for block in text.split("\n\n") if "fmul" in block and "fadd" in block)
+    products = re.findall(r"fmul <\d+ x float> (%\S+),", trip)
+    assert products and "store" not in trip
+    assert all(f"{operand} = phi " in text for operand in products)

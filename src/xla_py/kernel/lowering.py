@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -31,11 +31,16 @@ def lower_fusion(
     block_points: int,
     streamed: Collection[int] = (),
     apply: Apply = scalar.apply,
+    spare_bytes: Mapping[int, int] | None = None,
 ) -> tuple[list[Buffer], list[Nest]]:
-    """The parameters' and outputs' buffers, and nests that do `block_points` iterations a block."""
+    """The parameters' and outputs' buffers, and nests that do `block_points` iterations a block.
+    `spare_bytes` has the padding of some buffers, by their numbers."""
     inputs = [_buffer(f"in{p.number}", p, False) for p in computation.parameters]
     outputs = [_buffer(f"out{i}", node, True) for i, node in enumerate(outputs_of(computation))]
     outputs = [replace(buffer, is_streamed=i in streamed) for i, buffer in enumerate(outputs)]
+    for number, nbytes in (spare_bytes or {}).items():
+        side, i = (inputs, number) if number < len(inputs) else (outputs, number - len(inputs))
+        side[i] = replace(side[i], padding=nbytes * 8 // side[i].type.bits)
     whole, rest = divmod(math.prod(loops_of(computation).parallel_dims), block_points)
     lowering = partial(_Lowering, computation, inputs, outputs, apply)
     nests = [lowering().nest(0, whole, block_points, block_points)]

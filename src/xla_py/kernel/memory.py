@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ class Buffer:
     is_output: bool = False
     is_streamed: bool = False
     """It starts on a cache line, and is too large to be in the cache when it is next read."""
+    padding: int = 0
+    """Elements after its end that nothing else uses, so that a last vector needs no mask."""
 
 
 class Access(NamedTuple):
@@ -51,6 +53,12 @@ class Access(NamedTuple):
     def part_along(self, axis: Axis) -> Index:
         """The terms of the offset that change with the axis."""
         return Index({atom: n for atom, n in self.offset.terms.items() if axis in atom.axes})
+
+    def ends_in_padding(self, guards: Sequence[Index]) -> bool:
+        """Whether the guards fail only where it touches its buffer's padding."""
+        size, padding = self.buffer.size, self.buffer.padding
+        fits = padding > 0 and self.offset.high < size + padding
+        return fits and all(guard == size - 1 - self.offset for guard in guards)
 
     def within_bounds(self) -> Access:
         """Guarded wherever the offset's range does not prove it safe."""

@@ -114,7 +114,8 @@ class Nest:
         masks: Mapping[Axis, Index] | None = None,
     ) -> Nest:
         """Gives axes their `values`; `new_axes` take their places among the loops."""
-        substitution = Substitution(values, masks)
+        # A sum may count on the zeros that a masked load gives.
+        substitution = Substitution(values, masks, uses_padding=self.reduction is None)
 
         def loops(axes: Collection[Axis]) -> tuple[Axis, ...]:
             found: list[Axis] = []

@@ -19,15 +19,19 @@ def from_data(value: Expr, low: int, high: int) -> Index:
 class Substitution:
     """Rebuilds what depends on the axes, and folds the conditions that become known.
 
-    `masks` has a guard for the accesses that depend on an axis: the tail of a vector loop.
+    `masks` has a guard for the accesses that depend on an axis: the tail of a vector loop. With
+    `uses_padding`, one that would only be kept out of its buffer's padding goes without.
     """
 
     def __init__(
-        self, values: Mapping[Axis, Index], masks: Mapping[Axis, Index] | None = None
+        self,
+        values: Mapping[Axis, Index],
+        masks: Mapping[Axis, Index] | None = None,
+        uses_padding: bool = False,
     ) -> None:
         self._values = values
         self._axes = frozenset(values)
-        self._masks = masks or {}
+        self._masks, self._uses_padding = masks or {}, uses_padding
         self._done: dict[Expr, Expr] = {}
 
     def preset(self, results: Mapping[Expr, Expr]) -> None:
@@ -42,7 +46,9 @@ class Substitution:
         if not (access.guards or self._masks):
             return moved
         guards = [self.index(guard) for guard in access.guards]
-        guards += [mask for axis, mask in self._masks.items() if axis in access.offset.axes]
+        masks = [mask for axis, mask in self._masks.items() if axis in access.offset.axes]
+        if not (self._uses_padding and not guards and moved.ends_in_padding(masks)):
+            guards += masks
         return moved.guarded(guards)
 
     def store(self, store: Store) -> Store:

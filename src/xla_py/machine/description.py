@@ -65,6 +65,8 @@ class Machine:
     """A value that an inner loop does not change is computed once for up to so many trips."""
     min_gather_lanes: int = 16
     """With fewer, the gather instruction is slower than a load for each lane."""
+    register_array_bytes: int = 0
+    """The largest array worth keeping in registers from one trip of a loop to the next."""
     piecewise_bytes: int = 0
     """In an array this small, part of a vector is moved in whole pieces and not under a mask."""
     max_shuffled_stride: int = 8

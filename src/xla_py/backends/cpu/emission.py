@@ -65,6 +65,7 @@ def to_object(text: str, target: Target) -> bytes:
 
 
 def to_assembly(text: str, target: Target) -> str:
+    text = inlined(text, target)
     with generating(), _generators(target) as generators, _parsed(text) as module:
         return str(generators.thorough.emit_assembly(module))
 

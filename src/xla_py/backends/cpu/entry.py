@@ -17,7 +17,7 @@ from xla_py.backends.cpu.effort import Effort
 from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.probes import Probes
-from xla_py.backends.cpu.registers import Slot, private_slots, slot_of
+from xla_py.backends.cpu.registers import Slot, padding_of, private_slots, slot_of
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import outputs_of
@@ -46,7 +46,8 @@ _CANCELLED = 2
 _FRAME = ("context", "arguments", "results", "scratch")
 
 _DECLARATIONS = """\
-declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"""
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"""
 
 
 class _Body:
@@ -76,6 +77,15 @@ class _Body:
     def alloca(self, nbytes: int) -> str:
         name = f"%v{next(self._numbers)}"
         self.allocas.append(f"{name} = alloca [{nbytes} x i8], align 64")
+        return name
+
+    def array(self, nbytes: int) -> str:
+        """Padded as in the arena; with zeros, since stray subnormals would slow their vector."""
+        spare = padding_of(nbytes)
+        name = self.alloca(nbytes + spare)
+        if spare:
+            arguments = f"ptr {name}, i8 0, i64 {nbytes + spare}, i1 0"
+            self.allocas.append(f"call void @llvm.memset.p0.i64({arguments})")
         return name
 
     def offset(self, pointer: str, nbytes: int | str) -> str:
@@ -143,7 +153,7 @@ class EntryWriter:
         self._loop_depth = 0
         body = _Body()
         slots = sorted(private_slots(plan.steps, machine))
-        self._slots: dict[Slot | None, str] = {slot: body.alloca(slot[1]) for slot in slots}
+        self._slots: dict[Slot | None, str] = {slot: body.array(slot[1]) for slot in slots}
         self._stand_ins: dict[Slot, str] = {}
         with self._timed(root, body):
             self._steps(plan.steps, body)
@@ -316,7 +326,7 @@ class EntryWriter:
         kept = {slot: self._slots[slot] for slot in slots if slot and slot in self._slots}
         for slot, variable in kept.items():
             if slot not in self._stand_ins:
-                self._stand_ins[slot] = body.alloca(slot[1])
+                self._stand_ins[slot] = body.array(slot[1])
             self._slots[slot] = self._stand_ins[slot]
             body.copy(self._stand_ins[slot], variable, slot[1])
         yield
@@ -390,7 +400,7 @@ class EntryWriter:
     ) -> dict[Result, str]:
         small = self._machine.register_array_bytes
         if block == "0" and all(slab.nbytes <= small for slab in slabs.values()):
-            return {result: body.alloca(slab.nbytes) for result, slab in slabs.items()}
+            return {result: body.array(slab.nbytes) for result, slab in slabs.items()}
         offsets, size = pack(list(slabs.values()))
         # A strided load may read a few elements to either side of its slab.
         self.worker_bytes = max(self.worker_bytes, size + 2 * ALIGNMENT)

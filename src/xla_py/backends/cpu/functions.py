@@ -11,7 +11,7 @@ from xla_py.backends.cpu.effort import Effort, choose_efforts
 from xla_py.backends.cpu.kernel_cache import KernelCache
 from xla_py.backends.cpu.kernels import Code, Spec, write_code
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.registers import is_tiny
+from xla_py.backends.cpu.registers import is_tiny, spare_bytes
 from xla_py.backends.cpu.schedule.maps import schedule_map
 from xla_py.backends.cpu.streaming import streamed_results
 from xla_py.backends.cpu.templates import instances_of
@@ -23,7 +23,7 @@ from xla_py.hlo.iteration import loops_of
 from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
 from xla_py.kernel.program import Kernel, Section
-from xla_py.passes.fusion.wrapping import results_of
+from xla_py.passes.fusion.wrapping import result_of, results_of
 from xla_py.passes.planning.plan import Launch, Plan, launches_in
 
 
@@ -78,7 +78,7 @@ class Functions:
         inlined: dict[ops.Fusion, Spec] = {}
         for launch, is_repeated in launches_in(plan.steps):
             specs = inlined if is_repeated and is_tiny(launch, machine) else called
-            specs.update(_specs(launch, machine))
+            specs.update(_specs(launch, is_repeated, machine))
         instances = instances_of(dict.fromkeys(spec.fused for spec in called.values()))
         for fusion, spec in called.items():
             if instance := instances.get(spec.fused):
@@ -131,11 +131,16 @@ class Functions:
         return function
 
 
-def _specs(launch: Launch, machine: Cpu) -> Iterator[tuple[ops.Fusion, Spec]]:
+def _specs(launch: Launch, is_repeated: bool, machine: Cpu) -> Iterator[tuple[ops.Fusion, Spec]]:
     kernel, streamed = launch.kernel, streamed_results(launch, machine)
+    spare = spare_bytes(launch, machine) if is_repeated else {}
     for fusion in kernel.fusions:
         numbers = tuple(r[1] for r in results_of(fusion) if r in streamed) if streamed else ()
-        yield fusion, Spec(fusion.calls, kernel.rows, kernel.block_rows, numbers)
+        buffers = (
+            enumerate((*map(result_of, fusion.operands), *results_of(fusion))) if spare else ()
+        )
+        padded = tuple((i, spare[result]) for i, result in buffers if result in spare)
+        yield fusion, Spec(fusion.calls, kernel.rows, kernel.block_rows, numbers, padded)
 
 
 def _scalar_code(spec: Spec, machine: Cpu) -> Code:

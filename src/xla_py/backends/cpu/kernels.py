@@ -28,6 +28,8 @@ class Spec(NamedTuple):
     block_rows: int
     streamed: tuple[int, ...] = ()
     """The outputs that it writes past the caches, and needs aligned."""
+    spare_bytes: tuple[tuple[int, int], ...] = ()
+    """The buffers that are padded, by number, and by how much."""
 
 
 class Code(NamedTuple):
@@ -41,7 +43,9 @@ class Code(NamedTuple):
 def write_code(spec: Spec, machine: Cpu) -> Code:
     loops = loops_of(spec.fused)
     points = math.prod(loops.parallel_dims) // spec.rows * spec.block_rows
-    buffers, nests = lower_fusion(spec.fused, points, spec.streamed)
+    buffers, nests = lower_fusion(
+        spec.fused, points, spec.streamed, spare_bytes=dict(spec.spare_bytes)
+    )
     blocks = -(-spec.rows // spec.block_rows)
     if uses_bf16_pairs(loops.leader):
         kernel = schedule_bf16_pairs(buffers, blocks, nests, machine)

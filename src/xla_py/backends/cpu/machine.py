@@ -25,6 +25,7 @@ class Cpu(Machine):
 
     sharing_rows: int = 8
     piecewise_bytes: int = 256
+    register_array_bytes: int = 256
     min_lodger_bytes: float = 64 << 10
 
     chains: int = 8
@@ -119,8 +120,6 @@ class Cpu(Machine):
 
     max_steps: int = 200
     """In one function. LLVM takes more than linear time in a function's size."""
-    register_array_bytes: int = 256
-    """The largest array worth keeping in registers."""
     inline_constant_bytes: int = 64
     """Larger constants would only slow LLVM down, so the host holds them."""
     move_block_bytes: int = 1 << 16

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.hlo.iteration import outputs_of
+from xla_py.passes.fusion.wrapping import Result, result_of, results_of
+from xla_py.passes.planning.arena import ALIGNMENT
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
@@ -34,6 +37,30 @@ def is_tiny(launch: Launch, machine: Cpu) -> bool:
     updated = {alias.output_path for alias in kernel.output_to_operand_aliasing}
     written = (leaf.nbytes for path, leaf in kernel.shape.leaves() if path not in updated)
     return kernel.blocks == 1 and max(written, default=0) <= machine.register_array_bytes
+
+
+def spare_bytes(launch: Launch, machine: Cpu) -> dict[Result, int]:
+    """The padding after each short array of our own. A load waits long for a masked store, so a
+    loop's state is moved by whole vectors."""
+    kernel = launch.kernel
+    if kernel.blocks > 1:
+        return {}
+    sizes = {
+        result: shape.nbytes
+        for fusion in kernel.fusions
+        for result, (_, shape) in zip(results_of(fusion), fusion.shape.leaves(), strict=True)
+    }
+    results = map(result_of, (*kernel.calls.parameters, *outputs_of(kernel.calls)))
+    for result, value in zip(results, (*launch.operands, *launch.results), strict=True):
+        assert value.place is not None
+        sizes[result] = value.nbytes if value.place.space is Space.ARENA else 0
+    short = {result: n for result, n in sizes.items() if n <= machine.register_array_bytes}
+    return {result: padding_of(n) for result, n in short.items() if padding_of(n)}
+
+
+def padding_of(nbytes: int) -> int:
+    """A power of two is whole vectors already."""
+    return -nbytes % ALIGNMENT if nbytes & nbytes - 1 else 0
 
 
 def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:

@@ -53,10 +53,13 @@ def remainder(x: Expr, y: Expr) -> Expr:
     """C's `fmod`, which is called only where the quotient is too large to be counted exactly."""
     size, step = fabs(x), fabs(y)
     count = primitive("trunc", size / step)
-    rest = fma(-count, step, size)
+    rest = select(size < step, size, fma(-count, step, size))  # The step may be infinite.
     rest = select(rest < 0.0, rest + step, rest)  # The division may have rounded up to a whole.
-    is_hard = is_nan(rest) | (count >= 2.0 ** FORMATS[x.type].fraction_bits)
-    return rarely(is_hard, primitive("frem", x, y), copysign(rest, x))
+    is_hard = (count >= 2.0 ** FORMATS[x.type].fraction_bits) & (step > 0.0)
+    invalid = count * 0.0  # The processor's own NaN, as C gives.
+    return rarely(
+        is_hard, primitive("frem", x, y), select(is_nan(rest), invalid, copysign(rest, x))
+    )
 
 
 @FLOAT.computes(ops.Sign)

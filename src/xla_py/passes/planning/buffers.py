@@ -35,6 +35,8 @@ class _Buffer:
     def __init__(self, value: LiveArray, number: int, is_writable: bool) -> None:
         self.nbytes, self.place, self.is_writable = value.nbytes, value.place, is_writable
         self.values = [value]
+        self.suits_registers = False
+        """Then it stays out of the caller's memory, which each trip would have to write."""
         self.lives: list[_Life] = []
         for start, end in sorted(value.lives.items()):
             if self.lives and start <= self.lives[-1][1]:
@@ -92,7 +94,7 @@ def _assign(
             result.place = Place(Space.RESULT, number)
     donated = {value for number in donate for value in arguments[number]}
     given_back = {leaves[number] for number in donations.values()}
-    buffers = _share(timeline, donated & given_back)
+    buffers = _share(timeline, donated & given_back, machine)
 
     _lodge(buffers, module, timeline, machine)
     temporary = [buffer for buffer in buffers if buffer.place is None]
@@ -145,11 +147,13 @@ def _choose_donations(module: Module, donate: Collection[int]) -> dict[int, int]
     return donations
 
 
-def _share(timeline: Timeline, donated: Collection[LiveArray]) -> list[_Buffer]:
+def _share(timeline: Timeline, donated: Collection[LiveArray], machine: Machine) -> list[_Buffer]:
     def is_writable(value: LiveArray) -> bool:
         return value.place is None or value.place.space is Space.RESULT or value in donated
 
     buffers = {v: _Buffer(v, i, is_writable(v)) for i, v in enumerate(timeline.values)}
+    for value in timeline.carried:
+        buffers[value].suits_registers = 0 < value.nbytes <= machine.register_array_bytes
 
     def unite(first: LiveArray, second: LiveArray, is_optional: bool) -> None:
         small, large = sorted((buffers[first], buffers[second]), key=lambda b: len(b.lives))
@@ -159,6 +163,7 @@ def _share(timeline: Timeline, donated: Collection[LiveArray]) -> list[_Buffer]:
             bisect.insort(large.lives, life)
         large.values += small.values
         large.place = large.place or small.place
+        large.suits_registers |= small.suits_registers
         buffers.update(dict.fromkeys(small.values, large))
 
     for first, *others in timeline.united:
@@ -175,6 +180,8 @@ def _can_share(
     small: _Buffer, large: _Buffer, may_share: Collection[tuple[LiveArray, LiveArray]]
 ) -> bool:
     if not (small.is_writable and large.is_writable) or (small.place and large.place):
+        return False
+    if (small.place or large.place) and (small.suits_registers or large.suits_registers):
         return False
     for life in small.lives:
         for other in _overlapping(large.lives, life):

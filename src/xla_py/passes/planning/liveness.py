@@ -57,6 +57,8 @@ class Timeline:
         """A step's operand and result that can be one buffer, if the operand dies there."""
         self.called: set[LiveArray] = set()
         """Values that custom calls see."""
+        self.carried: set[LiveArray] = set()
+        """Values that loops change."""
         self._now = 0
         self._regions: list[_Region] = []
 
@@ -174,6 +176,7 @@ class Timeline:
             return [self.define(value.nbytes) for value in values]
 
         entering = [self.move(initial[i], steps) for i in carried]
+        self.carried.update(entering)
         self.mark(entering)
         region = _Region(self._now)
         self._regions.append(region)
