@@ -160,3 +160,14 @@ def test_a_small_state_that_is_the_result_stays_in_whole_registers(width):
     products = re.findall(r"fmul <\d+ x float> (%\S+),", trip)
     assert products and "store" not in trip
     assert all(f"{operand} = phi " in text for operand in products)
+
+
+def test_a_scatter_stores_the_end_of_a_row_without_a_mask():
+    """The next update may load it, and would wait for a masked store."""
+    module = """add { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] add(a, b) }
+    ENTRY main {
+      x = s32[50,17] parameter(0) i = s32[400,1] parameter(1) u = s32[400,17] parameter(2)
+      ROOT y = s32[50,17] scatter(x, i, u), update_window_dims={1}, inserted_window_dims={0},
+        scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
+    }"""
+    assert "masked.store" not in check(module).llvm()

@@ -1,6 +1,7 @@
 """Dots and convolutions, at sizes that reach each way of running them."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ DOTS = {
     "rows with rows": ("[3,1000]", "[37,1000]", (1, 1), ((), ())),
     "matrix by vector": ("[333,129]", "[129]", (1, 0), ((), ())),
     "vector by matrix": ("[333]", "[333,700]", (0, 0), ((), ())),
+    "shallow and wide": ("[4,7]", "[7,35714]", (1, 0), ((), ())),
     "long vectors": ("[100003]", "[100003]", (0, 0), ((), ())),
     "outer product": ("[19]", "[23]", ((), ()), ((), ())),
     "lanes on the batch": ("[3,5,301]", "[5,2,301]", (1, 0), (2, 2)),
@@ -45,6 +47,7 @@ PATHS = {
     "rows with rows": ("lanes along the sum",),
     "matrix by vector": ("lanes along the sum",),
     "vector by matrix": ("right operand read in place", "333 terms split"),
+    "shallow and wide": ("right operand read in place", "loop_order={1,0}"),
     "long vectors": ("lanes along the sum", "100003 terms split"),
     "lanes on the batch": ("lanes along batch0",),
 }
@@ -52,9 +55,14 @@ PATHS = {
 
 @pytest.mark.parametrize("name", PATHS)
 def test_a_dot_takes_the_path_that_it_is_named_for(name, any_target):
-    lowered = cpu.lower(dot(name), AVX2 if any_target == "haswell" else AVX512)
+    lowered = cpu.lower(dot(name), from_memory(AVX2 if any_target == "haswell" else AVX512))
     taken = re.sub(r", rather than .*", "", lowered.decisions()) + lowered.hlo() + lowered.kernels()
     assert [sign for sign in PATHS[name] if sign not in taken] == []
+
+
+def from_memory(machine):
+    """One whose caches do not keep these operands."""
+    return replace(machine, l3_bytes=1 << 20)
 
 
 def dot(name):
@@ -65,6 +73,13 @@ def dot(name):
 @pytest.mark.parametrize("name", DOTS)
 def test_dot(name):
     check(dot(name))
+
+
+def test_a_wide_matrix_is_taken_in_bands_only_if_it_comes_from_memory():
+    name = "prefetched strips"
+    banded = check(dot(name), machine=from_memory(cpu.current_cpu()))
+    assert "out0[" in re.findall(r"= (\w+\[)", banded.kernels())  # Totals wait in the result.
+    assert "out0[" not in re.findall(r"= (\w+\[)", cpu.lower(dot(name), AVX512).kernels())
 
 
 @pytest.mark.parametrize(

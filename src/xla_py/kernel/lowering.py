@@ -50,7 +50,9 @@ def lower_fusion(
 
 
 def _buffer(name: str, node: Instruction, is_output: bool) -> Buffer:
-    return Buffer(name, scalar.memory_type(node.element_type), node.shape.size, is_output)
+    type, hero = scalar.memory_type(node.element_type), is_output and hero_of(node)
+    is_scattered = bool(hero and isinstance(hero[0], ops.Scatter))
+    return Buffer(name, type, node.shape.size, is_output, is_revisited=is_scattered)
 
 
 class _Lowering:

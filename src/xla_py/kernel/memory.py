@@ -20,6 +20,8 @@ class Buffer:
     is_output: bool = False
     is_streamed: bool = False
     """It starts on a cache line, and is too large to be in the cache when it is next read."""
+    is_revisited: bool = False
+    """What is stored there may be loaded again at once."""
     padding: int = 0
     """Elements after its end that nothing else uses, so that a last vector needs no mask."""
 

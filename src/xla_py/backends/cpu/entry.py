@@ -56,6 +56,8 @@ class _Body:
     def __init__(self) -> None:
         self.allocas: list[str] = []
         self.lines: list[str] = []
+        self.slots: dict[Slot, str] = {}
+        """The variables that stand for parts of the arena at this point."""
         self._numbers = itertools.count()
         self._stores = 0
         for i, name in enumerate(_FRAME):
@@ -87,6 +89,13 @@ class _Body:
             arguments = f"ptr {name}, i8 0, i64 {nbytes + spare}, i1 0"
             self.allocas.append(f"call void @llvm.memset.p0.i64({arguments})")
         return name
+
+    def fetch(self, slot: Slot) -> None:
+        self.copy(self.slots[slot], self.offset("%scratch", slot[0]), slot[1])
+
+    def spill(self, slot: Slot) -> None:
+        self.copy(self.offset("%scratch", slot[0]), self.slots[slot], slot[1] + padding_of(slot[1]))
+        self.count_stores(1)
 
     def offset(self, pointer: str, nbytes: int | str) -> str:
         return self.value(f"getelementptr i8, ptr {pointer}, i64 {nbytes}") if nbytes else pointer
@@ -152,9 +161,6 @@ class EntryWriter:
         self._place_constants()
         self._loop_depth = 0
         body = _Body()
-        slots = sorted(private_slots(plan.steps, machine))
-        self._slots: dict[Slot | None, str] = {slot: body.array(slot[1]) for slot in slots}
-        self._stand_ins: dict[Slot, str] = {}
         with self._timed(root, body):
             self._steps(plan.steps, body)
         if probes:
@@ -172,8 +178,8 @@ class EntryWriter:
     def _address(self, value: LiveArray, body: _Body) -> str:
         assert value.place is not None
         space, number = value.place
-        if variable := self._slots.get(slot_of(value, self._machine)):
-            return variable
+        for slot in self._slots_of([value], body):
+            return body.slots[slot]
         if space is Space.ARENA:
             return body.offset("%scratch", number)
         if space is not Space.CONSTANT:
@@ -225,12 +231,14 @@ class EntryWriter:
                     with self._timed(step.kernel, body):
                         self._launch(step, body)
                 case Call():
-                    with self._timed(step.custom_call, body):
+                    spilled = self._in_arena(step.buffers, step.buffers, body)
+                    with spilled, self._timed(step.custom_call, body):
                         self._call(step, body)
                 case Move():
                     self._move(step, body)
                 case While():
-                    self._while(step, body)
+                    with self._in_registers(step, body):
+                        self._while(step, body)
                 case Conditional():
                     self._conditional(step, body)
 
@@ -309,32 +317,50 @@ class EntryWriter:
             self._in_parallel(-(-nbytes // block_bytes), copy_block, body)
 
     def _launch(self, step: Launch, body: _Body) -> None:
-        if step.kernel.blocks == 1:
-            with self._slots_copied(step, body):
+        efforts = {self._callees[fusion].plain.effort for fusion in step.kernel.fusions}
+        if efforts == {Effort.INLINED}:
+            self._block(step, body, "0", "0")
+            return
+        with self._in_arena(step.operands, step.results, body):
+            if (blocks := step.kernel.blocks) == 1:
                 self._block(step, body, "0", "0")
-        else:
-            self._in_parallel(
-                step.kernel.blocks, lambda task: self._block(step, task, "%block", "%worker"), body
-            )
+            else:
+                self._in_parallel(
+                    blocks, lambda task: self._block(step, task, "%block", "%worker"), body
+                )
 
     @contextmanager
-    def _slots_copied(self, step: Launch, body: _Body) -> Iterator[None]:
-        """A slot whose address went to another function could not stay in registers."""
-        efforts = {self._callees[fusion].plain.effort for fusion in step.kernel.fusions}
-        values = () if efforts == {Effort.INLINED} else (*step.operands, *step.results)
-        slots = (slot_of(value, self._machine) for value in values)
-        kept = {slot: self._slots[slot] for slot in slots if slot and slot in self._slots}
-        for slot, variable in kept.items():
-            if slot not in self._stand_ins:
-                self._stand_ins[slot] = body.array(slot[1])
-            self._slots[slot] = self._stand_ins[slot]
-            body.copy(self._stand_ins[slot], variable, slot[1])
+    def _in_registers(self, loop: While, body: _Body) -> Iterator[None]:
+        """Gives a function's outermost loop variables for its small arrays."""
+        if body.slots:
+            yield
+            return
+        body.slots = {
+            slot: body.array(slot[1]) for slot in sorted(private_slots(loop, self._machine))
+        }
+        for slot in body.slots:
+            body.fetch(slot)
         yield
-        written = {slot_of(x, self._machine) for x in step.results}
-        for slot, variable in kept.items():
-            self._slots[slot] = variable
-            if slot in written:
-                body.copy(variable, self._stand_ins[slot], slot[1])
+        for slot in self._slots_of(loop.carried, body):
+            body.spill(slot)
+        body.slots = {}
+
+    @contextmanager
+    def _in_arena(
+        self, read: Sequence[LiveArray], written: Sequence[LiveArray], body: _Body
+    ) -> Iterator[None]:
+        """A variable whose address went to another function could not stay in registers."""
+        for slot in self._slots_of(read, body):
+            body.spill(slot)
+        slots, body.slots = body.slots, {}
+        yield
+        body.slots = slots
+        for slot in self._slots_of(written, body):
+            body.fetch(slot)
+
+    def _slots_of(self, values: Sequence[LiveArray], body: _Body) -> list[Slot]:
+        slots = (slot_of(value, self._machine) for value in (values if body.slots else ()))
+        return [slot for slot in dict.fromkeys(slots) if slot and slot in body.slots]
 
     def _in_parallel(self, blocks: int, write_block: Callable[[_Body], None], body: _Body) -> None:
         """Hands the pool a task that runs what `write_block` writes for each `%block`."""

@@ -80,6 +80,10 @@ class Cpu(Machine):
     """Up to so many rows multiply a wide matrix a band at a time; see `streamed_products.py`."""
     min_banded_bytes: int = 1 << 18
     """A smaller matrix is likely in a cache, and spans few pages."""
+    min_banded_depth: int = 128
+    """A matrix with fewer rows is one band already."""
+    keeps_arguments: bool = False
+    """Whether all that the module is given stays in the caches from call to call."""
     band_row_bytes: int = 8192
     """Memory delivers runs of this length at nearly its full rate."""
     winograd_transform: float = 2.5

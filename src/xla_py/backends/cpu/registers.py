@@ -63,20 +63,20 @@ def padding_of(nbytes: int) -> int:
     return -nbytes % ALIGNMENT if nbytes & nbytes - 1 else 0
 
 
-def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:
-    """The slots that tiny kernels use in loops, and that only the entry function touches."""
+def private_slots(loop: While, machine: Cpu) -> set[Slot]:
+    """The slots that a loop's tiny kernels use, but for those of steps in other functions."""
     wanted: set[Slot | None] = set()
     shared: set[Slot | None] = {None}
 
-    def visit(steps: Sequence[Step], is_repeated: bool, in_entry: bool) -> None:
+    def visit(steps: Sequence[Step], is_here: bool) -> None:
         steps = without_void_moves(steps)
-        in_entry = in_entry and len(steps) <= machine.max_steps
+        is_here = is_here and len(steps) <= machine.max_steps
         for step in steps:
             values: Sequence[LiveArray] = ()
             match step:
                 case Launch():
                     values = (*step.operands, *step.results)
-                    if is_repeated and is_tiny(step, machine):
+                    if is_tiny(step, machine):
                         wanted.update(slot_of(value, machine) for value in values)
                 case Call():
                     values = step.buffers
@@ -84,15 +84,14 @@ def private_slots(steps: Sequence[Step], machine: Cpu) -> set[Slot]:
                     values = step
                 case While():
                     values = [step.predicate]
-                    visit(step.condition, True, in_entry)
-                    visit(step.body, True, in_entry)
+                    visit(step.condition, is_here)
+                    visit(step.body, is_here)
                 case Conditional():
                     values = [step.selector]
                     for branch in step.branches:
-                        visit(branch, is_repeated, in_entry)
-            is_parallel = isinstance(step, Launch) and step.kernel.blocks > 1
-            if not in_entry or is_parallel or isinstance(step, Call):
+                        visit(branch, is_here)
+            if not is_here:
                 shared.update(slot_of(value, machine) for value in values)
 
-    visit(steps, False, True)
+    visit([loop], True)
     return {slot for slot in wanted - shared if slot}

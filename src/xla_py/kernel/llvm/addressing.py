@@ -162,10 +162,11 @@ class Addressing:
         return self._load_strided(access, stride)
 
     def _pieces(self, access: Access) -> list[range]:
-        """The first lanes of a tiny array, in runs of a power of two; or nothing, to use a mask.
-        A load waits long for a masked store, and LLVM cannot keep such an array in registers."""
+        """The first lanes in runs of a power of two; or nothing, to use a mask. A load waits long
+        for a masked store, and LLVM could not keep a tiny array in registers."""
         buffer, guards = access.buffer, access.guards
-        if buffer.size * buffer.type.bits > 8 * self.function.globals.machine.piecewise_bytes:
+        most = self.function.globals.machine.piecewise_bytes
+        if buffer.size * buffer.type.bits > 8 * most and not (most and buffer.is_revisited):
             return []
         if not guards or any(guard.terms != {self.lane: -1} for guard in guards):
             return []

@@ -152,7 +152,7 @@ def _share(timeline: Timeline, donated: Collection[LiveArray], machine: Machine)
         return value.place is None or value.place.space is Space.RESULT or value in donated
 
     buffers = {v: _Buffer(v, i, is_writable(v)) for i, v in enumerate(timeline.values)}
-    for value in timeline.carried:
+    for value in (value for loop in timeline.loops.values() for value in loop.carried):
         buffers[value].suits_registers = 0 < value.nbytes <= machine.register_array_bytes
 
     def unite(first: LiveArray, second: LiveArray, is_optional: bool) -> None:

@@ -57,8 +57,6 @@ class Timeline:
         """A step's operand and result that can be one buffer, if the operand dies there."""
         self.called: set[LiveArray] = set()
         """Values that custom calls see."""
-        self.carried: set[LiveArray] = set()
-        """Values that loops change."""
         self._now = 0
         self._regions: list[_Region] = []
 
@@ -176,7 +174,6 @@ class Timeline:
             return [self.define(value.nbytes) for value in values]
 
         entering = [self.move(initial[i], steps) for i in carried]
-        self.carried.update(entering)
         self.mark(entering)
         region = _Region(self._now)
         self._regions.append(region)
@@ -201,7 +198,7 @@ class Timeline:
         self.mark(returning)
         self._regions.pop()
         self.mark(list(region.outer_values))
-        self.loops[node] = While(condition, predicate, body)
+        self.loops[node] = While(condition, predicate, body, entering)
         steps.append(self.loops[node])
         leaving = renewed(entering)
         self.united += map(list, zip(entering, tested, current, returning, leaving, strict=True))

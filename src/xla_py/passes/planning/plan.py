@@ -75,6 +75,8 @@ class While(NamedTuple):
     condition: Sequence[Step]
     predicate: LiveArray
     body: Sequence[Step]
+    carried: Sequence[LiveArray] = ()
+    """The state that it changes."""
 
 
 class Conditional(NamedTuple):

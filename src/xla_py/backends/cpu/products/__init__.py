@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xla_py.backends.cpu.machine import Cpu, current_cpu
 from xla_py.backends.cpu.products.planning import plan
 from xla_py.backends.cpu.products.winograd import with_fewer_multiplications
@@ -25,7 +27,9 @@ RULES = RuleSet()
 @for_machine(current_cpu)
 def lower_products(module: Module, machine: Cpu) -> bool:
     """Picks each product's vector dimension, packs operands with `copy`, and splits long sums."""
-    return RULES.on(machine).apply(module)
+    given = (x for x in module.entry if isinstance(x, ops.Parameter | ops.Constant))
+    fits = sum(node.shape.nbytes for node in given) <= machine.l3_bytes // 2
+    return RULES.on(replace(machine, keeps_arguments=fits)).apply(module)
 
 
 @RULES.rule(ops.Dot, takes_machine=True)

@@ -192,7 +192,9 @@ def _by_strips(build: _Build, einsum: Einsum, machine: Cpu) -> Labelled:
 def _in_place(einsum: Einsum, machine: Cpu) -> Labelled:
     """A register tile of a few rows by a few vectors of columns, read where they are."""
     if _is_banded(einsum, machine):
-        return _banded(einsum, machine)
+        is_shallow = einsum.size(einsum.summed) < machine.min_banded_depth
+        is_cached = machine.keeps_arguments and not _is_dequantised(einsum)
+        return (_by_columns if is_shallow or is_cached else _banded)(einsum, machine)
     lane, height = einsum.columns[-1], einsum.size(einsum.rows)
     row_bytes = einsum.size(einsum.columns) * einsum.total_type.itemsize
     few_panels, shallow = 4 * machine.panel_bytes, machine.panel_depth // 4
@@ -219,6 +221,17 @@ def _is_banded(einsum: Einsum, machine: Cpu) -> bool:
     )
     nbytes = einsum.size(einsum.summed + einsum.columns) * einsum.rhs.source.itemsize
     return is_wide and nbytes >= machine.min_banded_bytes
+
+
+def _by_columns(einsum: Einsum, machine: Cpu) -> Labelled:
+    """Cores share a matrix that is shallow, or in the cache, in strips of columns."""
+    lane = einsum.columns[-1]
+    outer = tuple(x for x in einsum.result if x in einsum.sizes and x != lane)
+    others = tuple(x for x in outer if x not in einsum.rows)
+    rows = einsum.rows
+    einsum, pieces = _split_sum(replace(einsum, lhs=_even(einsum.lhs)), machine.panel_depth // 4)
+    loops = (*pieces, *others, lane, *rows)
+    return einsum.contracted((*pieces, *outer, lane), loops).summed_over(pieces)
 
 
 def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
