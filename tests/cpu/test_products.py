@@ -163,3 +163,11 @@ def test_sixteen_transposed_rows_times_a_wide_matrix():
         rows = f32[256,16] slice(x), slice={[0:256], [0:16]}
         w = f32[256,1024] parameter(1)
         y = f32[16,1024] dot(rows, w), lhs_contracting_dims={0}, rhs_contracting_dims={0}""")
+
+
+@pytest.mark.parametrize("channels", [4 * 311, 1249])
+def test_an_awkward_number_of_channels_is_not_summed_in_crumbs(channels):
+    module = f"""x = f32[1,10,{channels}] parameter(0) k = f32[5,{channels},50] parameter(1)
+    ROOT y = f32[1,10,50] convolution(x, k), window={{size=5 pad=2_2}}, dim_labels=b0f_0io->b0f"""
+    (length,) = re.findall(r"split into pieces of (\d+)", check(module).decisions())
+    assert int(length) >= 64

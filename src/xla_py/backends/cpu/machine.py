@@ -56,8 +56,9 @@ class Cpu(Machine):
     """For a register tile one vector wide, or two: it loads more scalars for each multiply-add."""
     narrow_panel_factors: tuple[float, ...] = (1, 1.03, 1.1)
     """For a whole panel's width, three quarters of it, and half."""
-    row_dot_factor: float = 1.15
-    """For a product with its lanes along the sum, whose tile loads two vectors at each step."""
+    row_dot_factors: tuple[float, float] = (1.15, 1.4)
+    """For a product with its lanes along the sum, whose tile loads both operands as vectors:
+    usually, and if those loads straddle lines of the second cache."""
     conflict_factor: float = 1.3
     """For a product that reads, unpacked, rows which evict one another from the first cache."""
 
@@ -82,8 +83,6 @@ class Cpu(Machine):
     """A smaller matrix is likely in a cache, and spans few pages."""
     min_banded_depth: int = 128
     """A matrix with fewer rows is one band already."""
-    keeps_arguments: bool = False
-    """Whether all that the module is given stays in the caches from call to call."""
     band_row_bytes: int = 8192
     """Memory delivers runs of this length at nearly its full rate."""
     winograd_transform: float = 2.5
@@ -97,6 +96,13 @@ class Cpu(Machine):
     """A transformed filter up to this size is read again for each block of tiles."""
     max_word_parts: int = 16
     """Two-bit numbers in a word of 32 bits."""
+
+    # Where the product at hand stands
+
+    keeps_arguments: bool = False
+    """Whether all that its module is given stays in the caches from call to call."""
+    trips: int = 1
+    """How many trips of its loop share the packing of an operand that they do not change."""
 
     # Schedules. Sizes of code are in kernel expressions.
 

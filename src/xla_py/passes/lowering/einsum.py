@@ -186,8 +186,10 @@ class Einsum:
             inner *= self.sizes[summed.pop()]
         label, size = summed[-1], self.sizes[summed[-1]]
         length = block_length(size, limit // inner)
-        while size % length and len(self.summed) > 1:  # Padding a view of windows would store it.
-            length -= 1
+        if size % length and len(self.summed) > 1:  # Padding a view of windows would store it.
+            divisors = (n for n in range(1, 4 * length + 1) if size % n == 0)
+            nearest = min(divisors, key=lambda n: abs(math.log(n / length)))
+            length = nearest if 8 * nearest >= length else length
         lhs, rhs = self.lhs, self.rhs
         if length > 1:
             lhs, rhs = lhs.cut(label, "piece", length), rhs.cut(label, "piece", length)

@@ -15,7 +15,9 @@ from xla_py.backends.cpu.products.words import (
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.machine.costs import LIKELY_TRIPS
 from xla_py.passes.for_machine import for_machine
+from xla_py.passes.loops.induction import trip_count
 from xla_py.passes.lowering.einsum import Einsum
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
@@ -29,7 +31,14 @@ def lower_products(module: Module, machine: Cpu) -> bool:
     """Picks each product's vector dimension, packs operands with `copy`, and splits long sums."""
     given = (x for x in module.entry if isinstance(x, ops.Parameter | ops.Constant))
     fits = sum(node.shape.nbytes for node in given) <= machine.l3_bytes // 2
-    return RULES.on(replace(machine, keeps_arguments=fits)).apply(module)
+    machine, changed = replace(machine, keeps_arguments=fits), False
+    loops = [
+        x for computation in module.computations for x in computation if isinstance(x, ops.While)
+    ]
+    for loop in loops:
+        trips = min(trip_count(loop) or LIKELY_TRIPS, LIKELY_TRIPS)
+        changed |= RULES.on(replace(machine, trips=trips)).apply_to(loop.body)
+    return RULES.on(machine).apply(module) or changed
 
 
 @RULES.rule(ops.Dot, takes_machine=True)

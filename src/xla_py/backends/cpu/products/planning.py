@@ -58,7 +58,7 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
         return products(length) * (narrow[vectors - 1] if vectors <= len(narrow) else 1)
 
     def copying(side: Labelled, price: float) -> float:
-        uses = costs.LIKELY_TRIPS if _is_loop_invariant(side) else 1
+        uses = machine.trips if _is_loop_invariant(side) else 1
         return side.value.shape.size / lanes * price / uses
 
     def gathering(label: str) -> float:
@@ -97,7 +97,10 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
         cost = narrow[0] * products(einsum.sizes[label]) + turning(label) + 2 * gathering(label)
         yield _Strategy(f"lanes along {label}", cost, einsum, partial(_lanes_on_batch, label))
     if summed := einsum.summed:
-        cost = machine.row_dot_factor * products(einsum.sizes[summed[-1]])
+        length = einsum.sizes[summed[-1]]
+        is_long = 8 * length * einsum.total_type.itemsize > machine.l1_bytes // 2
+        is_split = is_long and length % lanes and einsum.rows and einsum.columns
+        cost = machine.row_dot_factors[bool(is_split)] * products(length)
         cost += outputs * machine.lane_sum + gathering(summed[-1])
         yield _Strategy("lanes along the sum", cost, einsum, partial(_lanes_on_sum, summed[-1]))
     if not einsum.sizes:

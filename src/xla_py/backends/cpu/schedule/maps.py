@@ -73,7 +73,15 @@ def _loops(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Sequence[
 
     width = lane.extent
     is_large = len(nest.exprs) >= machine.large_body
-    if is_large and machine.has_cheap_masks and axis.extent > width and axis.extent % width:
+    # A strided access has to spread its mask.
+    is_dense = all(x.offset.stride(axis) in (0, 1, None) for x in nest.reads + nest.writes)
+    if (
+        is_large
+        and is_dense
+        and machine.has_cheap_masks
+        and axis.extent > width
+        and axis.extent % width
+    ):
         loop = Axis(axis.name, -(-axis.extent // width))
         index = loop.index * width + lane.index
         body = stores([vector(nest, axis, index, axis.extent - 1 - index)])
