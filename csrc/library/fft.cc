@@ -248,10 +248,13 @@ class RealTransform {
     if (n % 2 == 0) twiddles_ = Table<T>(team, half_, UnitRoots(n));
   }
 
-  void Forward(const Team& team, int64_t rows, const T* in, Planes<T> out) const {
+  // Whether it all happens while the rows are in lanes. Only then may their `pitch` have a gap.
+  bool IsInLanes() const { return n_ % 2 == 0 && transform_->lines(); }
+
+  void Forward(const Team& team, int64_t rows, const T* in, Planes<T> out, int64_t pitch) const {
     const int64_t n = n_, half = half_, length = n % 2 ? n : half;
     const auto pairs = Planes<const T>::Interleaved(in);
-    if (InLanes(team, rows, pairs, out, T(0.5), LineJob<T>::kFromReal)) return;
+    if (IsInLanes()) return InLanes(team, rows, pairs, out, pitch, T(0.5), LineJob<T>::kFromReal);
     const Temporary<T> temporary(team, rows * length);
     const Planes<T> z = temporary.planes();
     if (n % 2) {
@@ -276,10 +279,10 @@ class RealTransform {
   }
 
   // Ignores the imaginary parts that a real signal cannot have, as NumPy does.
-  void Inverse(const Team& team, int64_t rows, Planes<const T> in, T* out) const {
+  void Inverse(const Team& team, int64_t rows, Planes<const T> in, int64_t pitch, T* out) const {
     const int64_t n = n_, half = half_, length = n % 2 ? n : half;
     const auto pairs = Planes<T>::Interleaved(out).Swapped();
-    if (InLanes(team, rows, in, pairs, T(1) / n, LineJob<T>::kToReal)) return;
+    if (IsInLanes()) return InLanes(team, rows, in, pairs, pitch, T(1) / n, LineJob<T>::kToReal);
     const Temporary<T> temporary(team, rows * length);
     const Planes<T> z = temporary.planes();
     if (n % 2) {
@@ -303,19 +306,16 @@ class RealTransform {
   }
 
  private:
-  // Does it all while the rows are in lanes, if they are ever there whole.
-  bool InLanes(const Team& team, int64_t rows, Planes<const T> in, Planes<T> out, T scale,
-               typename LineJob<T>::Kind kind) const {
-    if (n_ % 2 || !transform_->lines()) return false;
+  void InLanes(const Team& team, int64_t rows, Planes<const T> in, Planes<T> out, int64_t pitch,
+               T scale, typename LineJob<T>::Kind kind) const {
     const bool to_real = kind == LineJob<T>::kToReal;
     transform_->lines()->Run(team, {{rows, 1, 1},
-                                    {in, {half_ + to_real, 0, 0}, 1},
-                                    {out, {half_ + !to_real, 0, 0}, 1},
+                                    {in, {to_real ? pitch : half_, 0, 0}, 1},
+                                    {out, {to_real ? half_ : pitch, 0, 0}, 1},
                                     scale,
                                     {},
                                     kind,
                                     twiddles_.planes()});
-    return true;
   }
 
   // All but the first and the last of each row.
@@ -385,22 +385,51 @@ class Plan {
   }
 
   void FromReal(const Team& team, const T* in, Planes<T> out) const {
+    const int64_t pitch = Pitch();
+    const bool is_padded = pitch != spectrum_length_;
+    const Temporary<T> padded(team, is_padded ? real_axis_.outer * pitch : 0);
+    const Planes<T> rows = is_padded ? padded.planes() : out;
     ForBlocks(team, real_axis_, [&](const Team& own, int64_t first, int64_t count) {
-      real_->Forward(own, count, in + first * real_axis_.n, out + first * spectrum_length_);
+      real_->Forward(own, count, in + first * real_axis_.n, rows + first * pitch, pitch);
     });
-    Complex(team, out, out, false);
+    is_padded ? Columns(team, rows, pitch, out, spectrum_length_, 1) : Complex(team, out, out, false);
   }
 
   void ToReal(const Team& team, Planes<const T> in, T* out) const {
-    const Temporary<T> rows(team, steps_.empty() ? 0 : real_axis_.outer * spectrum_length_);
-    Complex(team, in, rows.planes(), true);
+    const int64_t pitch = Pitch();
+    const Temporary<T> rows(team, steps_.empty() ? 0 : real_axis_.outer * pitch);
+    if (pitch == spectrum_length_) {
+      Complex(team, in, rows.planes(), true);
+    } else {
+      const T scale = T(1) / steps_[0].first.n;
+      Columns(team, in.Swapped(), spectrum_length_, rows.planes().Swapped(), pitch, scale);
+    }
     if (!steps_.empty()) in = rows.planes();
     ForBlocks(team, real_axis_, [&](const Team& own, int64_t first, int64_t count) {
-      real_->Inverse(own, count, in + first * spectrum_length_, out + first * real_axis_.n);
+      real_->Inverse(own, count, in + first * pitch, pitch, out + first * real_axis_.n);
     });
   }
 
  private:
+  // Of the half spectrum between the two passes of a plane. Its rows have an odd length, so unless
+  // they are padded each vector of a column straddles two cache lines, which threads then share.
+  int64_t Pitch() const {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    const bool in_lanes = steps_.size() == 1 && steps_[0].second->lines() && real_->IsInLanes();
+    const bool is_cached = real_axis_.size() <= 16 * kBlockElements;
+    if (!in_lanes || !is_cached || spectrum_length_ < 4 * kLine) return spectrum_length_;
+    return (CeilDiv(spectrum_length_, kLine) | 1) * kLine;  // An odd number spreads over the sets.
+  }
+
+  void Columns(const Team& team, Planes<const T> in, int64_t in_pitch, Planes<T> out,
+               int64_t out_pitch, T scale) const {
+    const auto& [axis, transform] = steps_[0];
+    transform->lines()->Run(team, {{axis.outer, 1, axis.inner},
+                                   {in, {axis.n * in_pitch, 0, 1}, in_pitch},
+                                   {out, {axis.n * out_pitch, 0, 1}, out_pitch},
+                                   scale});
+  }
+
   Axis real_axis_;
   int64_t spectrum_length_;
   std::unique_ptr<RealTransform<T>> real_;

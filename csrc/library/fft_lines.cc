@@ -123,6 +123,7 @@ XLA_PY_INLINE void Passes(const std::vector<int>& radices, int64_t n, const Root
 }
 
 // Between the transform of n pairs and their spectrum. `at(k)` is element k of either, for k <= n.
+// From a spectrum, the parts come out swapped, so that a forward transform then is the inverse.
 template <class At, class T>
 XLA_PY_INLINE void Untangle(const At& at, int64_t n, Planes<const T> roots, bool to_spectrum) {
   const T sign = to_spectrum ? -1 : 1;
@@ -130,14 +131,15 @@ XLA_PY_INLINE void Untangle(const At& at, int64_t n, Planes<const T> roots, bool
     const auto a = at(k), b = at(n - k);
     const auto low = Untangled(a.re, a.im, b.re, b.im, roots.im[k], sign * roots.re[k]);
     const auto high = Untangled(b.re, b.im, a.re, a.im, roots.im[k], -sign * roots.re[k]);
-    at(n - k) = {high[0], high[1]}, at(k) = {low[0], low[1]};
+    at(n - k) = {high[!to_spectrum], high[to_spectrum]};
+    at(k) = {low[!to_spectrum], low[to_spectrum]};
   }
   const auto first = at(0);
   if (to_spectrum) {
     const decltype(first.re) zero{};
     at(0) = {(first.re + first.im) * T(2), zero}, at(n) = {(first.re - first.im) * T(2), zero};
   } else {
-    at(0) = {first.re + at(n).re, first.re - at(n).re};
+    at(0) = {first.re - at(n).re, first.re + at(n).re};
   }
 }
 
@@ -233,7 +235,6 @@ void LineTransform<T>::Run(const Team& team, const LineJob<T>& job) const {
 
         if (to_real) {
           Untangle([=](int64_t k) -> Z& { return z[places[k]]; }, n, job.real_roots, false);
-          for (int64_t i = 0; i < n; ++i) std::swap(z[i].re, z[i].im);
         }
         Passes(radices_, n, roots_.data(), z);
         if (from_real) Untangle([=](int64_t k) -> Z& { return z[k]; }, n, job.real_roots, true);

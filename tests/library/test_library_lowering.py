@@ -223,6 +223,17 @@ def test_fft_kinds(dtype):
         np.testing.assert_allclose(got, expected, 0, 10 * np.finfo(dtype).eps * abs(expected).max())
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dims", [(24, 128), (3, 10, 140), (256, 256)])
+def test_real_transforms_of_planes_with_long_rows(dtype, dims):
+    def function(x):
+        z = fft(x, "RFFT", dims[-2:])
+        return z, fft(z * z, "IRFFT", dims[-2:])
+
+    for got, expected in both(function, RNG.standard_normal(dims).astype(dtype)):
+        np.testing.assert_allclose(got, expected, 0, 10 * np.finfo(dtype).eps * abs(expected).max())
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c16"])
 @pytest.mark.parametrize("n", [3, 40])
 def test_cholesky_and_triangular_solve(dtype, n):
