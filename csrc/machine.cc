@@ -87,6 +87,18 @@ int UsableCpus() {
   return std::max(1, static_cast<int>(cpus));
 }
 
+int CurrentCpu() { return sched_getcpu(); }
+
+void LeaveCpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+}
+
 size_t UsableMemory() {
   double bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   for (const std::string& folder : CgroupFolders("memory")) {

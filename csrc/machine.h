@@ -17,6 +17,12 @@ namespace xla_py {
 // The CPUs in the affinity mask, or the cgroup's quota rounded up if that is less.
 int UsableCpus();
 
+// The CPU that this thread is on, or -1.
+int CurrentCpu();
+
+// Moves this thread to another CPU, if it may use one. It stays free to use all that it could.
+void LeaveCpu(int cpu);
+
 // Physical memory in bytes, or the cgroup's limit if that is less.
 size_t UsableMemory();
 

@@ -33,6 +33,7 @@ constexpr int kShortSpin = 64;  // A microsecond or two.
 constexpr microseconds kIdleSpin{100};
 constexpr microseconds kSpinWithinCall{1000};  // Bridges the serial kernels between parallel ones.
 constexpr microseconds kJoinSpin{20};
+constexpr microseconds kBetweenMoves{2000};  // With too few CPUs, moving helps nobody.
 
 // All that a worker must know before it holds a piece. The rest of a job is safe to read only then.
 struct Ticket {
@@ -85,6 +86,7 @@ class Pool {
     const Ticket ticket{++jobs_, uint64_t(workers - 1), uint64_t(pieces)};
     const int64_t total = pieces * workers;
     job_ = {task, closure, blocks / total, ((blocks % total << 32) + total - 1) / total};
+    callers_cpu_.store(CurrentCpu(), std::memory_order_relaxed);
     ticket_.store(ticket);
     WakeChildren(ticket, 0);
     Drain(ticket, 0, 0);
@@ -131,16 +133,26 @@ class Pool {
 
   void Serve(int self) {
     const DefaultFloatMode mode;
+    Clock::time_point moved;
     for (Ticket ticket{};;) {
       ticket = AwaitJob(self, ticket.job);
       WakeChildren(ticket, self);
       if (!ticket.pieces) return;
+      KeepApart(moved);
       Drain(ticket, self, self);
       if (SpinBriefly([&] { return ticket_.load().job != ticket.job; })) continue;
       // Only the caller visits every share: if all did, the traffic would grow quadratically.
       const int workers = ticket.last_worker + 1;
       for (int step = 1; step < workers; step *= 2) Steal(ticket, (self + step) % workers, self);
     }
+  }
+
+  // In a virtual machine, Linux may wake a thread on its waker's CPU and leave it there for many
+  // milliseconds while another CPU idles.
+  void KeepApart(Clock::time_point& moved) const {
+    const int cpu = CurrentCpu();
+    if (cpu != callers_cpu_.load(std::memory_order_relaxed)) return;
+    if (const auto now = Clock::now(); now - moved > kBetweenMoves) LeaveCpu(cpu), moved = now;
   }
 
   Ticket AwaitJob(int self, uint64_t last_job) {
@@ -240,6 +252,7 @@ class Pool {
 
   alignas(kLine) std::atomic<Ticket> ticket_{Ticket{}};
   Job job_{};
+  std::atomic<int> callers_cpu_{-1};
 
   alignas(kLine) std::atomic<bool> busy_{false};  // Whoever sets it owns the next two fields.
   uint64_t jobs_ = 0;
