@@ -13,7 +13,6 @@
 namespace xla_py::library {
 namespace {
 
-constexpr int64_t kLongestLine = 2048;  // A tile of longer lines outgrows the second-level cache.
 constexpr int64_t kBlockElements = 1 << 14;
 
 // The transformed axis is the middle one of a row-major [outer, n, inner] array.
@@ -79,19 +78,6 @@ void WithGaps(int in, int out, const Body& body) {
   in == 2 ? body(two, one) : out == 2 ? body(one, two) : body(one, one);
 }
 
-// The least length from n on whose only prime factors are 2, 3 and 5.
-int64_t FastLength(int64_t n) {
-  int64_t best = 2 * n;
-  for (int64_t fives = 1; fives < best; fives *= 5) {
-    for (int64_t odd = fives; odd < best; odd *= 3) {
-      int64_t length = odd;
-      while (length < n) length *= 2;
-      best = std::min(best, length);
-    }
-  }
-  return best;
-}
-
 // A forward, complex transform of one length. `in` and `out` may be the same.
 template <class T>
 class Transform {
@@ -110,7 +96,7 @@ class Transform {
 template <class T>
 class Direct final : public Transform<T> {
  public:
-  explicit Direct(int64_t n) : lines_(n) {}
+  Direct(const Team& team, int64_t n) : lines_(team, n) {}
 
   void Run(const Team& team, Axis axis, Planes<const T> in, Planes<T> out, T scale) const override {
     const std::array<int64_t, 3> strides{axis.n * axis.inner, 0, 1};
@@ -132,7 +118,7 @@ template <class T>
 class FourStep final : public Transform<T> {
  public:
   FourStep(const Team& team, int64_t height, int64_t width)
-      : height_(height), width_(width), columns_(height), rows_(width) {
+      : height_(height), width_(width), columns_(team, height), rows_(team, width) {
     const UnitRoots root(height * width);
     twiddles_ =
         Table<T>(team, height * width, [&](int64_t i) { return root(i / height * (i % height)); });
@@ -168,7 +154,7 @@ class Bluestein final : public Transform<T> {
   Bluestein(const Team& team, int64_t n, int64_t lines)
       : padded_(FastLength(2 * n - 1)), transform_(Transform<T>::For(team, padded_, lines)) {
     const UnitRoots root(2 * n);
-    chirp_ = Table<T>(team, n, [&](int64_t i) { return root(__int128{i} * i % (2 * n)); });
+    chirp_ = Table<T>(team, n, [&](int64_t i) { return Chirp(root, n, i); });
     TransformChirp(team.Solo(), n);
   }
 
@@ -226,16 +212,22 @@ class Bluestein final : public Transform<T> {
 
 template <class T>
 std::unique_ptr<Transform<T>> Transform<T>::For(const Team& team, int64_t n, int64_t lines) {
-  if (n > 1 && Radices(n).empty()) return std::make_unique<Bluestein<T>>(team, n, lines);
-  const bool fills_lanes = lines * sizeof(T) > 32;
-  if (n >= 64 && (n > kLongestLine || !fills_lanes)) {
-    int64_t height = 1;
-    for (int64_t factor = 2; factor * factor <= n; ++factor) {
-      if (n % factor == 0) height = factor;
-    }
-    return std::make_unique<FourStep<T>>(team, height, n / height);
+  const auto fills_lanes = [&](int64_t length) { return lines * (n / length) * sizeof(T) > 32; };
+  int64_t height = 1;
+  for (int64_t factor = 2; factor * factor <= n; ++factor) {
+    if (n % factor == 0) height = factor;
   }
-  return std::make_unique<Direct<T>>(n);
+  // A convolution in lanes that are mostly empty would lose to one of the whole line.
+  const auto suits = [&](int64_t length) {
+    const std::vector<int> radices = Radices(length);
+    return !radices.empty() && (radices[0] <= kMaxRadix || fills_lanes(length));
+  };
+  const bool is_lopsided = height < 16 && n <= 4 * kLongestLine;  // Its tiles would not be square.
+  if (n < 64 || ((n <= kLongestLine || is_lopsided) && fills_lanes(n) && suits(n))) {
+    return std::make_unique<Direct<T>>(team, n);
+  }
+  if (!suits(height) || !suits(n / height)) return std::make_unique<Bluestein<T>>(team, n, lines);
+  return std::make_unique<FourStep<T>>(team, height, n / height);
 }
 
 // Transforms between real rows of n and complex rows of n / 2 + 1. An even n takes a complex
@@ -392,7 +384,8 @@ class Plan {
     ForBlocks(team, real_axis_, [&](const Team& own, int64_t first, int64_t count) {
       real_->Forward(own, count, in + first * real_axis_.n, rows + first * pitch, pitch);
     });
-    is_padded ? Columns(team, rows, pitch, out, spectrum_length_, 1) : Complex(team, out, out, false);
+    if (is_padded) return Columns(team, rows, pitch, out, spectrum_length_, 1);
+    Complex(team, out, out, false);
   }
 
   void ToReal(const Team& team, Planes<const T> in, T* out) const {

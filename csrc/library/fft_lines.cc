@@ -17,6 +17,7 @@ struct Complex {
 
   XLA_PY_INLINE Complex operator+(const Complex& z) const { return {re + z.re, im + z.im}; }
   XLA_PY_INLINE Complex operator-(const Complex& z) const { return {re - z.re, im - z.im}; }
+  XLA_PY_INLINE Complex Swapped() const { return {im, re}; }
   XLA_PY_INLINE Complex TimesMinusI() const { return {im, -re}; }
   template <class S>
   XLA_PY_INLINE Complex Times(const S& c) const {
@@ -99,8 +100,8 @@ XLA_PY_INLINE void Pass(int any_radix, int64_t n, int64_t done, const Root* __re
 
 // The first passes are all made on one piece before the next, which keeps them in the first cache.
 template <class Z, class Root>
-XLA_PY_INLINE void Passes(const std::vector<int>& radices, int64_t n, const Root* roots, Z* z) {
-  int64_t done = 1;
+XLA_PY_INLINE void Passes(const std::vector<int>& radices, int64_t n, int64_t done,
+                          const Root* roots, Z* z) {
   for (auto next = radices.begin(); next != radices.end();) {
     int64_t piece = done * *next;
     auto end = next + 1;
@@ -187,12 +188,27 @@ std::vector<int> Radices(int64_t n) {
   for (int radix = 2; radix <= kMaxRadix; ++radix) {
     for (; n % radix == 0; n /= radix) radices.push_back(radix);
   }
+  static_assert(kLongestLine < kMaxRadix * kMaxRadix, "what is left must be a prime");
+  if (n > 1 && n <= kLongestLine) radices.push_back(std::exchange(n, 1));
   std::sort(radices.rbegin(), radices.rend());  // The first pass has no twiddle factors.
   return n == 1 ? radices : std::vector<int>{};
 }
 
+int64_t FastLength(int64_t n) {
+  int64_t best = 2 * n;
+  for (int64_t fives = 1; fives < best; fives *= 5) {
+    for (int64_t odd = fives; odd < best; odd *= 3) {
+      int64_t length = odd;
+      while (length < n) length *= 2;
+      best = std::min(best, length);
+    }
+  }
+  return best;
+}
+
 template <class T>
-LineTransform<T>::LineTransform(int64_t n) : n_(n), radices_(Radices(n)), roots_(n), places_(n + 1, n) {
+LineTransform<T>::LineTransform(const Team& team, int64_t n)
+    : n_(n), radices_(Radices(n)), roots_(n), places_(n + 1, n) {
   const UnitRoots root(n);
   for (int64_t k = 0; k < n; ++k) roots_[k] = {T(root(k)[0]), T(root(k)[1])};
   for (int64_t i = 0; i < n; ++i) {
@@ -202,6 +218,44 @@ LineTransform<T>::LineTransform(int64_t n) : n_(n), radices_(Radices(n)), roots_
     }
     places_[i] = place;
   }
+  if (n > 1 && radices_[0] > kMaxRadix) {
+    PlanConvolution(team, radices_[0]);
+    radices_.erase(radices_.begin());
+  }
+}
+
+template <class T>
+void LineTransform<T>::PlanConvolution(const Team& team, int64_t prime) {
+  const int64_t length = FastLength(2 * prime - 1);
+  convolution_ = std::make_unique<LineTransform>(team, length);
+  const UnitRoots root(2 * prime);
+  spectrum_.resize(length);
+  for (int64_t i = 0; i < prime; ++i) {
+    const auto [re, im] = Chirp(root, prime, i);
+    chirp_.push_back({T(re), T(im)});
+    spectrum_[i] = spectrum_[(length - i) % length] = {T(re), T(-im)};
+  }
+  const auto line = Planes<T>::Interleaved(spectrum_[0].data());
+  convolution_->Run(team.Solo(), {{1, 1, 1}, {line, {}, 1}, {line, {}, 1}, T(1) / length});
+}
+
+// The first pass, for one run of the large prime. `work` has room for two convolutions.
+template <class T>
+template <class Z>
+void LineTransform<T>::Convolve(Z* z, Z* work) const {
+  const LineTransform& inner = *convolution_;
+  const int64_t prime = chirp_.size(), length = inner.n_;
+  Z* const product = work + length;
+  for (int64_t i = 0; i < length; ++i) {
+    work[inner.places_[i]] = i < prime ? z[i].Times(chirp_[i][0], chirp_[i][1]) : Z{};
+  }
+  _Pragma("GCC unroll 1") for (int turn = 0; turn < 2; ++turn) {
+    Passes(inner.radices_, length, 1, inner.roots_.data(), turn ? product : work);
+    for (int64_t i = 0; i < length && !turn; ++i) {
+      product[inner.places_[i]] = work[i].Times(spectrum_[i][0], spectrum_[i][1]).Swapped();
+    }
+  }
+  for (int64_t i = 0; i < prime; ++i) z[i] = product[i].Swapped().Times(chirp_[i][0], chirp_[i][1]);
 }
 
 template <class T>
@@ -210,7 +264,8 @@ void LineTransform<T>::Run(const Team& team, const LineJob<T>& job) const {
   const int64_t n = n_, lines = job.counts[0] * job.counts[1] * job.counts[2];
   const bool from_real = job.kind == job.kFromReal, to_real = job.kind == job.kToReal;
   team.ForRanges(lines, kMaxLanes * Grain(8192, kMaxLanes * n), [&](int64_t begin, int64_t end) {
-    const auto memory = team.Allocate<T>((job.factors.planes.re ? 4 : 2) * (n + 1) * kMaxLanes);
+    const int64_t spare = std::max<int64_t>(job.factors.planes.re ? n : 0, 2 * spectrum_.size());
+    const auto memory = team.Allocate<T>(2 * (n + 1 + spare) * kMaxLanes);
     Vectorized([&](auto bytes) {
       using Tile = Tile<T, bytes>;
       using V = typename Tile::V;
@@ -236,7 +291,9 @@ void LineTransform<T>::Run(const Team& team, const LineJob<T>& job) const {
         if (to_real) {
           Untangle([=](int64_t k) -> Z& { return z[places[k]]; }, n, job.real_roots, false);
         }
-        Passes(radices_, n, roots_.data(), z);
+        const int64_t prime = chirp_.size();
+        for (int64_t i = 0; prime && i < n; i += prime) Convolve(z + i, z + n + 1);
+        Passes(radices_, n, prime ? prime : 1, roots_.data(), z);
         if (from_real) Untangle([=](int64_t k) -> Z& { return z[k]; }, n, job.real_roots, true);
 
         if (const Planes<const T> factors = job.factors.planes; factors.re) {

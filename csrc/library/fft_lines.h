@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "isa.h"
@@ -11,7 +12,10 @@
 
 namespace xla_py::library {
 
-// Lengths with a greater prime factor go through a convolution.
+// A tile of longer lines outgrows the second-level cache.
+constexpr int64_t kLongestLine = 2048;
+
+// A line may have one prime factor above this, whose pass is a convolution.
 constexpr int kMaxRadix = 151;
 
 // Real and imaginary parts, in separate arrays or else side by side.
@@ -73,21 +77,37 @@ class UnitRoots {
   std::vector<std::array<long double, 2>> coarse_, fine_;
 };
 
-// The radices of n's passes, in order; empty if n is 1 or has a prime factor above kMaxRadix.
+// The radices of n's passes, in order; empty if n is 1, or no length for one line.
 std::vector<int> Radices(int64_t n);
+
+// The least length from n on whose only prime factors are 2, 3 and 5.
+int64_t FastLength(int64_t n);
+
+// Element i of the chirp exp(-pi i k² / n), given the roots of order 2n.
+inline std::array<long double, 2> Chirp(const UnitRoots& root, int64_t n, int64_t i) {
+  return root(__int128{i} * i % (2 * n));
+}
 
 template <class T>
 class LineTransform {
  public:
-  explicit LineTransform(int64_t n);
+  LineTransform(const Team& team, int64_t n);
   void Run(const Team& team, const LineJob<T>& job) const;
 
  private:
+  void PlanConvolution(const Team& team, int64_t prime);
+  template <class Z>
+  void Convolve(Z* z, Z* work) const;
+
   int64_t n_;
-  std::vector<int> radices_;
+  std::vector<int> radices_;  // Without the large prime.
   std::vector<std::array<T, 2>> roots_;
   // Where each input goes, so that passes in place leave the results in order.
   std::vector<int32_t> places_;
+
+  // Bluestein's algorithm for the large prime, if there is one.
+  std::unique_ptr<LineTransform> convolution_;
+  std::vector<std::array<T, 2>> chirp_, spectrum_;
 };
 
 }  // namespace xla_py::library

@@ -33,7 +33,9 @@ void SolveRows(const Triangle<T>& a, int first, V* x) {
   for (int i = 0; i < kRows * kWidth; ++i) {
     const int row = first + i / kWidth;
     XLA_PY_UNROLL
-    for (int j = 0; j < i / kWidth; ++j) rest[i] -= a(row, first + j) * rest[j * kWidth + i % kWidth];
+    for (int j = 0; j < i / kWidth; ++j) {
+      rest[i] -= a(row, first + j) * rest[j * kWidth + i % kWidth];
+    }
     if (!a.unit) rest[i] /= a(row, row);
     x[first * kWidth + i] = rest[i];
   }
@@ -73,7 +75,8 @@ void Substitute(char side, char uplo, char trans, char diag, int m, int n, Matri
                 Matrix<T> b) {
   static const Routine<T> trsm("trsm");
   if constexpr (!kIsComplex<T>) {
-    const bool left = side == 'L', turned = (trans != 'N') == left, forward = (uplo == 'L') != turned;
+    const bool left = side == 'L', turned = (trans != 'N') == left;
+    const bool forward = (uplo == 'L') != turned;
     const int order = left ? m : n, systems = left ? n : m;
     if (order > 0 && order <= kMaxOrder && systems >= kLeastSystems) {
       const int64_t sign = forward ? 1 : -1, corner = forward ? 0 : order - 1;

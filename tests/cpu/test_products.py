@@ -171,3 +171,12 @@ def test_an_awkward_number_of_channels_is_not_summed_in_crumbs(channels):
     ROOT y = f32[1,10,50] convolution(x, k), window={{size=5 pad=2_2}}, dim_labels=b0f_0io->b0f"""
     (length,) = re.findall(r"split into pieces of (\d+)", check(module).decisions())
     assert int(length) >= 64
+
+
+def test_a_dot_of_flattened_arrays_is_split_between_their_rows():
+    def program(x, y, z):
+        differences = b.broadcast(x, (481, 300), [0]) - b.broadcast(y, (481, 300), [1])
+        return b.dot(differences.reshape(-1), z.reshape(-1), (0, 0))
+
+    lowered = check(module_of(program, "f32[481]", "f32[300]", "f32[481,300]"))
+    assert "// 300" not in lowered.kernels() and "terms split" in lowered.decisions()

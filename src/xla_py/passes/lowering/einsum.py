@@ -185,7 +185,10 @@ class Einsum:
         while inner * self.sizes[summed[-1]] <= limit:
             inner *= self.sizes[summed.pop()]
         label, size = summed[-1], self.sizes[summed[-1]]
-        length = block_length(size, limit // inner)
+        # Pieces of a flattened array take whole rows, or each step would divide to find its row.
+        unit = math.lcm(self.lhs.source.groups[label], self.rhs.source.groups[label])
+        unit = unit if unit * inner <= limit and size % unit == 0 else 1
+        length = unit * block_length(size // unit, limit // inner // unit)
         if size % length and len(self.summed) > 1:  # Padding a view of windows would store it.
             divisors = (n for n in range(1, 4 * length + 1) if size % n == 0)
             nearest = min(divisors, key=lambda n: abs(math.log(n / length)))
