@@ -175,8 +175,8 @@ def test_an_awkward_number_of_channels_is_not_summed_in_crumbs(channels):
 
 def test_a_dot_of_flattened_arrays_is_split_between_their_rows():
     def program(x, y, z):
-        differences = b.broadcast(x, (481, 300), [0]) - b.broadcast(y, (481, 300), [1])
+        differences = x - y
         return b.dot(differences.reshape(-1), z.reshape(-1), (0, 0))
 
-    lowered = check(module_of(program, "f32[481]", "f32[300]", "f32[481,300]"))
+    lowered = check(module_of(program, "f32[481,1]", "f32[1,300]", "f32[481,300]"))
     assert "// 300" not in lowered.kernels() and "terms split" in lowered.decisions()
