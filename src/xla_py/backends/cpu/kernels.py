@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
@@ -15,9 +16,12 @@ from xla_py.backends.cpu.products.subnormals import schedule_bf16_pairs, uses_bf
 from xla_py.backends.cpu.schedule import schedule
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.iteration import loops_of
+from xla_py.kernel import scalar
 from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
 from xla_py.kernel.program import Kernel
+
+_APPLY = partial(scalar.apply, has_plain_nans=True)
 
 
 class Spec(NamedTuple):
@@ -43,9 +47,7 @@ class Code(NamedTuple):
 def write_code(spec: Spec, machine: Cpu) -> Code:
     loops = loops_of(spec.fused)
     points = math.prod(loops.parallel_dims) // spec.rows * spec.block_rows
-    buffers, nests = lower_fusion(
-        spec.fused, points, spec.streamed, spare_bytes=dict(spec.spare_bytes)
-    )
+    buffers, nests = lower_fusion(spec.fused, points, spec.streamed, _APPLY, dict(spec.spare_bytes))
     blocks = -(-spec.rows // spec.block_rows)
     if uses_bf16_pairs(loops.leader):
         kernel = schedule_bf16_pairs(buffers, blocks, nests, machine)

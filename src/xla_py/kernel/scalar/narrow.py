@@ -85,6 +85,11 @@ def encode(t: ElementType, x: Expr, exact: bool = False) -> Expr:
     return cast("trunc", _encode_small(encoding(t), x), Type.I8)
 
 
+def round_to_bf16(x: Expr) -> Expr:
+    """For a value whose low half is zero if it is NaN, so that rounding carries nothing up."""
+    return cast("trunc", add_half_to_even(as_bits(x), 16) >> 16, Type.I16)
+
+
 def add_half_to_even(bits: Expr, dropped: int) -> Expr:
     """Adds what makes dropping the low bits a rounding to nearest even."""
     return bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)

@@ -36,6 +36,7 @@ FLOAT |= {
 }
 # The result of each of these is an operand, but for its sign, so it needs no rounding.
 _EXACT = frozenset({ops.Maximum, ops.Minimum, ops.Clamp, ops.Negate, ops.Abs, ops.Real})
+_ONE_INSTRUCTION = frozenset({ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Sqrt})
 
 INTEGER |= {
     ops.Add: lambda _, x, y: x + y,
@@ -101,8 +102,11 @@ _GENERAL: Rules = {
 }
 
 
-def apply(node: Instruction, args: Sequence[Expr]) -> Expr:
-    """One element of the result, from one element of each operand; all are in register types."""
+def apply(node: Instruction, args: Sequence[Expr], has_plain_nans: bool = False) -> Expr:
+    """One element of the result, from one element of each operand; all are in register types.
+
+    `has_plain_nans`: an instruction's NaN is an operand's, or has no payload. A GPU's has.
+    """
     op = type(node)
     t = node.operands[0].element_type if node.operands else node.element_type
     if Kind.COMPLEX in (t.kind, node.element_type.kind):
@@ -114,7 +118,10 @@ def apply(node: Instruction, args: Sequence[Expr]) -> Expr:
             return rule(*args)
         if t.bits == 16 and op in (ops.Abs, ops.Negate):
             return args[0] & 0x7FFF if op is ops.Abs else args[0] ^ 0x8000
-        return narrow.encode(t, rule(*(narrow.decode(t, arg) for arg in args)), op in _EXACT)
+        wide = rule(*(narrow.decode(t, arg) for arg in args))
+        if t is ElementType.BF16 and has_plain_nans and op in _ONE_INSTRUCTION:
+            return narrow.round_to_bf16(wide)
+        return narrow.encode(t, wide, op in _EXACT)
     if t.kind in Kind.INTEGER and (rule := INTEGER.get(op)):
         return integers.wrap(t, rule(t, *args))
     if t is ElementType.PRED and (rule := _PRED.get(op)):

@@ -88,12 +88,9 @@ def _interleaving(nest: Nest, axis: Axis, width: int, operations: int, machine: 
         return 1
     if reduction and any(total.type.bits < 32 for total in reduction.identities):
         return 1
-    depths: dict[Expr, int] = {}
-    for expr in nest.exprs:
-        depths[expr] = max((depths[arg] + 1 for arg in expr.args), default=0)
-    if operations >= machine.chains * max(depths.values()):
+    if operations >= machine.chains * (depth := longest_chain(nest)):
         return 1  # It has enough independent work, and no registers to spare.
-    is_chain = not reduction and operations < 2 * max(depths.values()) and machine.registers >= 32
+    is_chain = not reduction and operations < 2 * depth and machine.registers >= 32
     for factor in (4, 2) if is_chain else (2,):
         lanes = width * factor
         # A tail, and the longer start of the loop, must be small beside the whole.
@@ -103,6 +100,14 @@ def _interleaving(nest: Nest, axis: Axis, width: int, operations: int, machine: 
         if is_filled and is_affordable and nest.block.extent * nest.volume >= 16 * lanes:
             return factor
     return 1
+
+
+def longest_chain(nest: Nest) -> int:
+    """Of expressions that each wait for the one before."""
+    depths: dict[Expr, int] = {}
+    for expr in nest.exprs:
+        depths[expr] = max((depths[arg] + 1 for arg in expr.args), default=0)
+    return max(depths.values())
 
 
 def _access(access: Access, axis: Axis, width: int, machine: Cpu) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.schedule.lanes import longest_chain, vector_lanes
 from xla_py.backends.cpu.schedule.unrolling import copies_within_budget, reused_across, tile_size
 from xla_py.hlo.index import Axis
 from xla_py.kernel.nest import Nest
@@ -23,6 +24,8 @@ def choose_register_tile(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu
     if axis is None:
         return RegisterTile()
     room, vectors = _room(nest, machine), -(-axis.extent // lane.extent)
+    if room == 1 and _waits_for_itself(nest, lane, machine):
+        room = 2
     others = [a for a in nest.axes if a is not axis]
     reusing = [a for a in others if reused_across(nest, a, axis)]
     if reusing and reduction_of(nest).is_product:
@@ -58,6 +61,14 @@ def _room(nest: Nest, machine: Cpu) -> int:
         # Each step of an argmax waits for a long chain of selects.
         copies = max(copies, machine.chains // 2)
     return min(copies, max(1, machine.registers * 7 // 8 // totals))
+
+
+def _waits_for_itself(nest: Nest, lane: Axis, machine: Cpu) -> bool:
+    """Whether it has much to do, by one long chain of instructions on single registers."""
+    if nest.block.extent * nest.volume < machine.many_steps * lane.extent:
+        return False
+    size, is_single = len(nest.exprs), lane.extent <= vector_lanes(nest, machine)
+    return is_single and 2 * size <= machine.max_interleaved_code and size < 3 * longest_chain(nest)
 
 
 def _product_tile(rows: Axis, vectors: int, room: int, machine: Cpu) -> RegisterTile:
