@@ -240,8 +240,10 @@ class RealTransform {
     if (n % 2 == 0) twiddles_ = Table<T>(team, half_, UnitRoots(n));
   }
 
+  bool HasLines() const { return transform_->lines(); }
+
   // Whether it all happens while the rows are in lanes. Only then may their `pitch` have a gap.
-  bool IsInLanes() const { return n_ % 2 == 0 && transform_->lines(); }
+  bool IsInLanes() const { return n_ % 2 == 0 && HasLines(); }
 
   void Forward(const Team& team, int64_t rows, const T* in, Planes<T> out, int64_t pitch) const {
     const int64_t n = n_, half = half_, length = n % 2 ? n : half;
@@ -332,10 +334,12 @@ class RealTransform {
 // Runs `body(team, first, count)` on blocks of the outer dimension, each small enough that its
 // passes stay in cache: one thread to a block if there are enough of them.
 template <class Body>
-void ForBlocks(const Team& team, Axis axis, const Body& body) {
+void ForBlocks(const Team& team, Axis axis, bool in_lanes, const Body& body) {
   const int64_t size = axis.n * axis.inner;
   int64_t block = Grain(kBlockElements, size);
-  if (size <= 2 * kLongestLine) block = CeilDiv(block, 16) * 16;  // Whole tiles.
+  if (size <= 2 * kLongestLine || (in_lanes && axis.inner == 1)) {
+    block = CeilDiv(block, 16) * 16;  // Whole tiles.
+  }
   const bool share_blocks = size > 4 * kBlockElements && axis.outer < 2 * team.size();
   const bool alone = share_blocks || axis.outer <= block;
   (alone ? team.Solo() : team).ForRanges(axis.outer, block, [&](int64_t begin, int64_t end) {
@@ -367,7 +371,8 @@ class Plan {
     if (inverse) in = in.Swapped(), out = out.Swapped();
     for (const auto& step : steps_) {
       const Axis axis = step.first;
-      ForBlocks(team, axis, [&](const Team& own, int64_t first, int64_t count) {
+      const bool in_lanes = step.second->lines();
+      ForBlocks(team, axis, in_lanes, [&](const Team& own, int64_t first, int64_t count) {
         const int64_t offset = first * axis.n * axis.inner;
         step.second->Run(own, {count, axis.n, axis.inner}, in + offset, out + offset,
                          inverse ? T(1) / axis.n : 1);
@@ -381,7 +386,7 @@ class Plan {
     const bool is_padded = pitch != spectrum_length_;
     const Temporary<T> padded(team, is_padded ? real_axis_.outer * pitch : 0);
     const Planes<T> rows = is_padded ? padded.planes() : out;
-    ForBlocks(team, real_axis_, [&](const Team& own, int64_t first, int64_t count) {
+    ForRows(team, [&](const Team& own, int64_t first, int64_t count) {
       real_->Forward(own, count, in + first * real_axis_.n, rows + first * pitch, pitch);
     });
     if (is_padded) return Columns(team, rows, pitch, out, spectrum_length_, 1);
@@ -398,12 +403,17 @@ class Plan {
       Columns(team, in.Swapped(), spectrum_length_, rows.planes().Swapped(), pitch, scale);
     }
     if (!steps_.empty()) in = rows.planes();
-    ForBlocks(team, real_axis_, [&](const Team& own, int64_t first, int64_t count) {
+    ForRows(team, [&](const Team& own, int64_t first, int64_t count) {
       real_->Inverse(own, count, in + first * pitch, pitch, out + first * real_axis_.n);
     });
   }
 
  private:
+  template <class Body>
+  void ForRows(const Team& team, const Body& body) const {
+    ForBlocks(team, real_axis_, real_->HasLines(), body);
+  }
+
   // Of the half spectrum between the two passes of a plane. Its rows have an odd length, so unless
   // they are padded each vector of a column straddles two cache lines, which threads then share.
   int64_t Pitch() const {

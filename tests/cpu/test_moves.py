@@ -171,3 +171,20 @@ def test_a_scatter_stores_the_end_of_a_row_without_a_mask():
         scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
     }"""
     assert "masked.store" not in check(module).llvm()
+
+
+def test_cores_share_out_the_rows_of_a_scatter_of_columns():
+    module = """max { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] maximum(a, b) }
+    ENTRY main {
+      x = s32[4,9000] parameter(0) i = s32[9000,1] parameter(1) u = s32[4,9000] parameter(2)
+      ROOT y = s32[4,9000] scatter(x, i, u), update_window_dims={0}, inserted_window_dims={1},
+        scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=max
+    }"""
+    (launch,) = (step for step in check(module).plan.steps if isinstance(step, Launch))
+    assert launch.kernel.blocks > 1
+
+
+def test_flags_are_counted_in_32_bits():
+    lowered = check(module_of(lambda x: (x > 0).astype("s64").sum([1]), "f32[300,31]"))
+    sums = [node for node in fused_ops(lowered) if isinstance(node, ops.Reduce)]
+    assert [str(node.element_type) for node in sums] == ["s32"]

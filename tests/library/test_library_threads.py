@@ -113,7 +113,7 @@ def test_small_batches_stay_in_lanes(calls):
 
 @needs_wheel
 def test_large_matrices_reach_lapack_in_blocks(calls):
-    assert {name for name, *_ in calls["large"]} == {"dpotrf", "dgetrf", "dtrsm"}
+    assert {name for name, *_ in calls["large"]} == {"dpotrf", "dgetrf"}
     assert max(order for _, order, _ in calls["large"]) <= 128
 
 

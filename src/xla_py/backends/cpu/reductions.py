@@ -6,9 +6,13 @@ import math
 
 from xla_py.backends.cpu.machine import Cpu, current_cpu
 from xla_py.hlo import ops
+from xla_py.hlo.builder.value import Value
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Prefix
+from xla_py.hlo.types import ElementType, Kind
+from xla_py.passes.combiners import operator_of
+from xla_py.passes.constants import uniform_number
 from xla_py.passes.editing import arrays_of
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.lowering import reductions
@@ -24,6 +28,18 @@ RULES = RuleSet().include(reductions.RULES)
 def lower_reductions(module: Module, machine: Cpu) -> bool:
     """Turns windows into views and prefix scans, unrolls tiny reductions and splits long ones."""
     return RULES.on(machine).apply(module)
+
+
+@RULES.rule(ops.Reduce)
+def count_in_32_bits(node: ops.Reduce) -> Instruction | None:
+    """A vector then holds twice as many counts."""
+    flags, type = node.operand, node.operand.element_type
+    if not isinstance(flags, ops.Convert) or flags.operand.element_type is not ElementType.PRED:
+        return None
+    is_count = operator_of(node.to_apply) is ops.Add and uniform_number(node.inits[0]) == 0
+    if not is_count or type.kind not in Kind.INTEGER or type.bits < 64 or flags.shape.size >> 31:
+        return None
+    return Value(flags.operand).astype(ElementType.S32).sum(node.dimensions).astype(type).node
 
 
 @RULES.rule(ops.Reduce, takes_machine=True)

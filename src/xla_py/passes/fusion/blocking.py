@@ -70,7 +70,11 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
         shared = set(loops.leader.update_window_dims).intersection(separate_dims(loops.leader))
         if (window := math.prod(loops.dims[d] for d in shared)) > 1:
             updates = accesses.points // accesses.independent_rows
-            return Wish(min(window, -(-run // 2)) * updates, min(window, 4 * run) * updates)
+            dims = loops.leader.operand.dims
+            is_column = len(dims) - 1 in loops.leader.inserted_window_dims and dims[-1] >= 4 * run
+            # The elements of a column share no cache line.
+            least, best = (1, run // 8 + 1) if is_column else (-(-run // 2), 4 * run)
+            return Wish(min(window, least) * updates, min(window, best) * updates)
     if not loops.reduced_axes:
         # A transposition wants whole square tiles, and any other map a run of vectors.
         far = [o for o in offsets if (o.stride(last) or 0) > machine.max_shuffled_stride]
