@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cpu_checks import check, kernels, loop_of, module_of, steps_in
 
+import xla_py
 from xla_py.backends.cpu import current_cpu
 from xla_py.backends.cpu.emission import inlined
 from xla_py.hlo import builder as b
@@ -188,3 +189,30 @@ def test_flags_are_counted_in_32_bits():
     lowered = check(module_of(lambda x: (x > 0).astype("s64").sum([1]), "f32[300,31]"))
     sums = [node for node in fused_ops(lowered) if isinstance(node, ops.Reduce)]
     assert [str(node.element_type) for node in sums] == ["s32"]
+
+
+@pytest.mark.parametrize("dims", [(15, 1000), (1000, 15), (70, 101)])
+def test_a_transposition_ends_in_tiles_that_overlap(dims):
+    module = module_of(lambda x: x.transpose((1, 0)), f"f32[{dims[0]},{dims[1]}]")
+    decisions = check(module, distinct(module)).decisions()
+    assert "turned in registers" in decisions and "loops:" not in decisions
+
+
+def test_tiles_do_not_overlap_where_a_result_overwrites_an_operand():
+    module = module_of(lambda x, y: x.transpose((1, 0)) + y, "f32[70,101]", "f32[101,70]")
+    x, y = distinct(module)
+    result = xla_py.compile(module, donate=(1,))(x, y.copy())
+    np.testing.assert_array_equal(result, x.T + y)
+
+
+def test_dear_updates_are_computed_in_vectors_before_a_narrow_scatter():
+    module = """max { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }
+    ENTRY main {
+      x = f32[50,2] parameter(0) i = s32[4000,1] parameter(1) u = f32[4000,2] parameter(2)
+      e = f32[4000,2] tanh(u)
+      ROOT y = f32[50,2] scatter(x, i, e), update_window_dims={1}, inserted_window_dims={0},
+        scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=max
+    }"""
+    fusions = [fusion for kernel in kernels(check(module, tolerance=1e-6)) for fusion in kernel]
+    kinds = [{type(node) for node in fusion.calls} for fusion in fusions]
+    assert not any({ops.Tanh, ops.Scatter} <= kind for kind in kinds)

@@ -5,6 +5,8 @@ Prices are in simple vector instructions. *Work* is a price times a number of el
 
 from __future__ import annotations
 
+import math
+
 from xla_py.hlo import ops
 from xla_py.hlo.index import Axis, Point
 from xla_py.hlo.indexing import VIEWS
@@ -69,8 +71,12 @@ def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
         divisions = (d for index in point for d in index.divisions() if innermost in d.axes)
         is_gathered |= any(d.divisor < innermost.extent for d in divisions)
     is_scalar = used and hoisted_over >= machine.scalar_penalty
-    is_serial = isinstance(loops.leader, ops.Scatter) and not loops.leader.update_window_dims
-    return count * machine.scalar_penalty if is_scalar or is_gathered or is_serial else count
+    if is_scalar or is_gathered:
+        return count * machine.scalar_penalty
+    if isinstance(loops.leader, ops.Scatter):  # Only a window's elements share a vector.
+        window = math.prod(loops.dims[d] for d in loops.leader.update_window_dims)
+        return count * max(1, machine.scalar_penalty / max(1, window))
+    return count
 
 
 def _sharing_rows(machine: Machine, loops: Loops, used: frozenset[Axis]) -> float:

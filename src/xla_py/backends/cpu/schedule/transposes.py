@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.lanes import vector_lanes
-from xla_py.backends.cpu.schedule.tiles import Tile, tiled_loops
+from xla_py.backends.cpu.schedule.tiles import Span, Tile, tiled_loops
 from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.index import Axis
-from xla_py.kernel.expr import Expr, shuffle
+from xla_py.kernel.expr import Expr, Type, constant, index_value, primitive, shuffle
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access
 from xla_py.kernel.nest import Nest
-from xla_py.kernel.program import Section, Statement
-from xla_py.kernel.substitution import Substitution
+from xla_py.kernel.program import Section, Statement, nested_loops
+from xla_py.kernel.substitution import Substitution, from_data
 
 
 def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]]:
@@ -50,16 +50,35 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
     is_one_line = read.extent * turned[0].type.bits // 8 <= CACHE_LINE
     inner = (written, read) if is_one_line else (read, written)
     order = [*(axis for axis in nest.axes if axis not in axes), *inner]
-    body = tiled_loops(order, dict.fromkeys(axes, side), whole_tiles)
     edges = []
-    if read_end < read.extent:
-        edges.append(nest.restrict(read, read_end, read.extent))
-    if written_end < written.extent:
-        edge = nest.restrict(written, written_end, written.extent)
-        edges.append(edge.restrict(read, 0, read_end))
+    if _may_repeat(nest, [load.detail for load in turned]):
+        loops = {axis: Axis(axis.name, -(-axis.extent // side)) for axis in axes}
+        place = {axis: _overlapping(axis, loop, side) for axis, loop in loops.items()}
+        body = nested_loops([loops.get(axis, axis) for axis in order], tile(place))
+    else:
+        body = tiled_loops(order, dict.fromkeys(axes, side), whole_tiles)
+        if read_end < read.extent:
+            edges.append(nest.restrict(read, read_end, read.extent))
+        if written_end < written.extent:
+            edge = nest.restrict(written, written_end, written.extent)
+            edges.append(edge.restrict(read, 0, read_end))
     tiling = Option(f"{side} by {side}, turned in registers")
     decision = Decision("tile", tiling, reason="it reads along one axis and writes along another")
     return [Section(nest.block, nest.first_block, lane, body, (decision,))], edges
+
+
+def _may_repeat(nest: Nest, turned: Sequence[Access]) -> bool:
+    """Whether doing some points twice is harmless: no result can have overwritten an operand."""
+    sizes = {write.buffer.size for write in nest.writes}
+    return all(x in turned or x.buffer.size not in sizes for x in nest.reads)
+
+
+def _overlapping(axis: Axis, loop: Axis, side: int) -> Span:
+    """Whole tiles, of which the last moves back to end where the axis does."""
+    start, last = loop.index * side, axis.extent - side
+    if axis.extent % side:
+        start = from_data(primitive("smin", index_value(start), constant(Type.I64, last)), 0, last)
+    return Span(start, side)
 
 
 def _contiguous_axes(nest: Nest, machine: Cpu) -> tuple[Axis, Axis] | None:
