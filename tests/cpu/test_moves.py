@@ -48,7 +48,7 @@ def fused_ops(lowered):
 def test_columns_are_taken_in_one_pass(type, width):
     module = module_of(columns, f"{type}[333,{width}]", f"s32[{width}]")
     gathers = [x for x in fused_ops(check(module, distinct(module))) if isinstance(x, ops.Gather)]
-    assert len(gathers) == (2 if type == "c128" else 1)
+    assert len(gathers) == 1
 
 
 @pytest.mark.parametrize("type", ["c64", "c128"])
@@ -216,3 +216,10 @@ def test_dear_updates_are_computed_in_vectors_before_a_narrow_scatter():
     fusions = [fusion for kernel in kernels(check(module, tolerance=1e-6)) for fusion in kernel]
     kinds = [{type(node) for node in fusion.calls} for fusion in fusions]
     assert not any({ops.Tanh, ops.Scatter} <= kind for kind in kinds)
+
+
+@pytest.mark.parametrize("type", ["c64", "c128"])
+def test_complex_differences_and_column_sums_never_take_the_parts_apart(type):
+    module = module_of(lambda z: (z[:, 1:] - z[:, :-1], -z.sum([0])), f"{type}[300,7]")
+    lowered = check(module, distinct(module))
+    assert not any(isinstance(node, ops.Concatenate) for node in fused_ops(lowered))

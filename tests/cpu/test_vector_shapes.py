@@ -43,3 +43,12 @@ def test_the_side_of_a_seam_that_is_not_taken_is_never_loaded_from_outside_its_a
     addresses = re.findall(r"masked\.load\S+\(ptr (%\w+)", llvm)
     assert addresses
     assert all(re.search(rf"{at} = select i1 %\w+, ptr %\w+, ptr %in\d", llvm) for at in addresses)
+
+
+def test_signed_quotients_are_exact_on_both_sides_of_the_short_way():
+    near = np.concatenate([2**bits + np.arange(-40, 40) for bits in (22, 23, 24, 25)])
+    x = np.concatenate([near, -near]).astype(np.int32)
+    y = np.array([1, -1, 3, 7, 4099, 2**23 - 1, 2**23 + 1, 2**24 + 1, 2**31 - 1], np.int32)
+    x, y = (np.ascontiguousarray(a) for a in np.broadcast_arrays(x, y[:, None]))
+    text = "x = s32[9,640] parameter(0) y = s32[9,640] parameter(1) z = s32[9,640] divide(x, y)"
+    check(text, [x, y])

@@ -137,11 +137,14 @@ def _quotient(t: ElementType, x: Expr, y: Expr) -> Expr:
         return rarely(is_large.ne(0), primitive(_prefix(t) + "div", x, y), small)
     # Vector units divide only floats. With significand bits to spare, a quotient that is not whole
     # never rounds to a whole number, so truncating it is exact.
-    if t.bits == 32:
-        x, y = (cast(_prefix(t) + "itofp", v, Type.F64) for v in (x, y))
-        return cast(f"fpto{_prefix(t)}i", x / y, Type.I32)
     top, bottom = (cast("sitofp", resize(v, Type.I32, is_signed(t)), Type.F32) for v in (x, y))
-    return cast("trunc", cast("fptosi", top / bottom, Type.I32), x.type)
+    small = cast("trunc", cast("fptosi", top / bottom, Type.I32), x.type)
+    if t.bits < 32:
+        return small
+    top, bottom = (cast(_prefix(t) + "itofp", v, Type.F64) for v in (x, y))
+    large = cast(f"fpto{_prefix(t)}i", top / bottom, Type.I32)
+    # Signed numbers are mostly counts and indices, and unsigned ones random bits.
+    return rarely(((x + 2**23) >> 24).ne(0), large, small) if is_signed(t) else large
 
 
 @INTEGER.computes(ops.ShiftLeft)

@@ -27,6 +27,7 @@ from xla_py.passes.expand import complex_math as cm
 from xla_py.passes.expand.complex_math import COMPLEX, Pair
 from xla_py.passes.expand.complex_products import Interleaved, complex_dot, large_side
 from xla_py.passes.expand.complex_streams import interleave_streams
+from xla_py.passes.expand.complex_whole import on_both_parts
 from xla_py.passes.expand.idioms import unpacked
 from xla_py.passes.expand.splitting import Splitter, Tree
 from xla_py.passes.registry import register
@@ -107,10 +108,19 @@ class _ComplexArray:
     """
 
     def __init__(
-        self, shape: Shape, known: Pair | Instruction, words: Instruction | None = None
+        self,
+        shape: Shape,
+        known: Pair | Instruction,
+        words: Instruction | None = None,
+        whole: Instruction | None = None,
     ) -> None:
         """`words` is the same array with each element as one `u64`, if moves alone make it."""
-        self._shape, self._known, self._words = shape, known, words
+        self._shape, self._known, self._words, self._whole = shape, known, words, whole
+
+    @property
+    def whole(self) -> Instruction | None:
+        """With a last dimension for the two parts, if that needs no putting together."""
+        return self._both.node if self.interleaved else self._whole
 
     @property
     def is_moved(self) -> bool:
@@ -145,15 +155,15 @@ class _ComplexArray:
     @property
     def side_by_side(self) -> Value:
         """With a last dimension for the two parts."""
-        return self._both if self.interleaved else stack([self.pair.re, self.pair.im], -1)
+        return Value(whole) if (whole := self.whole) else stack([self.pair.re, self.pair.im], -1)
 
     @cached_property
     def memory(self) -> Instruction:
         """An instruction, of any shape, whose bytes are this array's in its own layout."""
         if isinstance(self._known, Instruction):
             return self._known
-        if self._words:
-            return self._words
+        if together := self._words or self._whole:
+            return together
         order = self._shape.minor_to_major[::-1]
         return stack([part.transpose(order) for part in (self.pair.re, self.pair.im)], -1).node
 
@@ -207,7 +217,10 @@ class _ComplexSplitter(Splitter[_ComplexArray]):
         if isinstance(node, ops.Scatter) and (done := self._whole_scatter(node, operands)):
             return done
         if isinstance(node, ops.Reduction | ops.Scatter | ops.Sort):
-            return self._with_combiner(node, operands)
+            result = self._with_combiner(node, operands)
+            if isinstance(result, _ComplexArray) and (both := _whole(node, operands[:1])):
+                return _ComplexArray(node.shape, result.pair, whole=both)
+            return result
         arrays = [x for x in operands if not isinstance(x, list)]
         if len(arrays) < len(operands) or node.shape.is_tuple:
             node.unsupported("it cannot work on complex numbers", "run expand-composites first")
@@ -216,12 +229,12 @@ class _ComplexSplitter(Splitter[_ComplexArray]):
         ):
             return self._dot(node, *arrays)
         values = [x.pair if isinstance(x, _ComplexArray) else Value(x) for x in arrays]
-        result = _in_parts(node, values)
-        for part in [result] if isinstance(result, Value) else [result.re, result.im]:
+        parts = _in_parts(node, values)
+        for part in [parts] if isinstance(parts, Value) else [parts.re, parts.im]:
             self.keep(part.node)
-        if isinstance(result, Value):
-            return result.node
-        return _ComplexArray(node.shape, result, _in_words(node, arrays))
+        if isinstance(parts, Value):
+            return parts.node
+        return _ComplexArray(node.shape, parts, _in_words(node, arrays), _whole(node, arrays))
 
     def _whole_scatter(
         self, node: ops.Scatter, operands: list[Tree[_ComplexArray]]
@@ -241,11 +254,11 @@ class _ComplexSplitter(Splitter[_ComplexArray]):
         else:
             return None
         is_filled = isinstance(node.operand, ops.Broadcast) and not node.operand.operand.dims
-        if not is_filled and not array.interleaved:
+        if not is_filled and not array.whole:
             return None
         window = math.prod(node.updates[0].dims[d] for d in node.update_window_dims)
         are_many = 4 * node.updates[0].shape.size > node.shape.size
-        if are_many and not updates.interleaved and window < _WIDE_WINDOW:
+        if are_many and not updates.whole and window < _WIDE_WINDOW:
             return None
         assert isinstance(indices, Instruction)
         twin = node.clone(
@@ -321,6 +334,13 @@ def _in_words(node: Instruction, operands: list[Any]) -> Instruction | None:
         return None
     words = [x.words if isinstance(x, _ComplexArray) else x for x in operands]
     return node.clone(words, Shape(_WORD, node.dims))
+
+
+def _whole(node: Instruction, operands: list[Any]) -> Instruction | None:
+    wholes: list[Any] = [x.whole if isinstance(x, _ComplexArray) else x for x in operands]
+    if not all(wholes) or not node.shape.is_row_major or not node.shape.size:
+        return None
+    return on_both_parts(node, wholes)
 
 
 def _in_parts(node: Instruction, operands: list[Any]) -> Pair | Value:
