@@ -124,6 +124,14 @@ def test_strings():
     assert_array_equal(jax.device_put(words, jax.devices()[0]), words)
 
 
+def test_colocated_python():
+    from jax.experimental import colocated_python
+
+    (device,) = colocated_python.colocated_cpu_devices(jax.devices())
+    doubled = colocated_python.colocated_python(lambda x: x * 2)(jax.device_put(X, device))
+    assert_array_equal(doubled, X * 2)
+
+
 def test_the_checkers_oracle_is_still_xla():
     before = compilation_count()
     text = "HloModule m\nENTRY e { x = f32[] parameter(0)\n ROOT y = f32[] negate(x) }"

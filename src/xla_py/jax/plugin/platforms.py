@@ -11,7 +11,7 @@ import jax
 from xla_py.errors import UnsupportedError
 from xla_py.jax import private
 from xla_py.jax.plugin import PLATFORM, flags, platform_for
-from xla_py.jax.private import backends, distributed, partitioning
+from xla_py.jax.private import backends, colocated, distributed, partitioning
 
 if TYPE_CHECKING:
     from xla_py.backends import Backend
@@ -127,6 +127,7 @@ def _install(name: str, known_as: str) -> None:
         backends.prefer_rules_of(name)
         backends.copy_imports_by_hand()
         backends.allow_strings(_CPU_KIND)
+        colocated.allow_colocated_python()
     else:
         _introduce(name)
 
