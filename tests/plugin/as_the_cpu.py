@@ -124,6 +124,12 @@ def test_strings():
     assert_array_equal(jax.device_put(words, jax.devices()[0]), words)
 
 
+def test_an_export_for_several_platforms_holds_a_branch_once():
+    branching = jax.jit(lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x))
+    exported = jax.export.export(branching, platforms=("cpu", "cuda"))(1.0)
+    assert exported.mlir_module().count("stablehlo.sine") == 1
+
+
 def test_colocated_python():
     from jax.experimental import colocated_python
 

@@ -32,3 +32,9 @@ def test_a_callback_sees_each_shard_or_the_whole(partitioned, seen):
 def test_inspection_reports_the_propagated_sharding():
     report = "lambda sharding: seen.append(sharding.shard_shape((4,)))"
     assert shown(f"jax.debug.inspect_array_sharding(2 * x, callback={report})") == ["[(2,)]"]
+
+
+def test_an_ordered_callback_with_a_result():
+    call = "io_callback(lambda y: seen.append(y.tolist()) or y, jax.typeof(x), x, ordered=True)"
+    source = f"from jax.experimental import io_callback{PRELUDE}show(lambda x: {call})"
+    assert run(source, JAX_PLATFORMS="xla_py,cpu", JAX_NUM_CPU_DEVICES="2") == ["[[0,1,2,3]]"]

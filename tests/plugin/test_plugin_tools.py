@@ -124,3 +124,10 @@ def test_dumping_by_flags(tmp_path):
     run(source, JAX_PLATFORMS="xla_py,cpu", XLA_FLAGS=flags)
     before, after = (path.read_text() for path in sorted(tmp_path.iterdir()))
     assert "tanh(" in before and "fusion(" not in before and "fusion(" in after
+
+
+def test_a_misspelt_compiler_option_is_refused(device):
+    with jax.default_device(device):
+        assert jax.jit(jnp.negative, compiler_options={"xla_gpu_autotune_level": 0})(1) == -1
+        with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option: 'dump_to'"):
+            jax.jit(jnp.negative, compiler_options={"dump_to": "here"})(1)

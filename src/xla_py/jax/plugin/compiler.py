@@ -18,7 +18,7 @@ from xla_py.hlo.shape import Shape
 from xla_py.jax import private
 from xla_py.jax.conversion import module_of_stablehlo
 from xla_py.jax.plugin import PLATFORM, saved
-from xla_py.jax.plugin.flags import dump_flags
+from xla_py.jax.plugin.flags import check_option_names, dump_flags
 from xla_py.jax.plugin.placement import Placement, placement_of
 from xla_py.jax.plugin.reading import read, results_of
 from xla_py.jax.plugin.runners import Code, Runner, runner_for
@@ -158,6 +158,7 @@ class Compiled:
 
 
 def compile_program(request: Request) -> Compiled:
+    check_option_names(request.options)
     backend, grid = request.backend, request.grid
     if grid.size > 1 and backend.collective_passes is None:
         raise UnsupportedError(

@@ -75,6 +75,14 @@ class DumpFlags(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
+def check_option_names(options: bytes) -> None:
+    """XLA's options change with each release, but they all start alike."""
+    for name in private.option_names(options):
+        if not name.startswith(("xla_", "legacy_")):
+            raise ArgumentError(f"No such compile option: {name!r}")
+
+
+@functools.lru_cache(maxsize=64)
 def dump_flags(options: bytes) -> DumpFlags:
     """`options` is a CompileOptionsProto."""
     return DumpFlags(*private.read_debug_options(options, DumpFlags._fields))

@@ -142,6 +142,11 @@ def read_debug_options(proto: bytes, names: Sequence[str]) -> list[Any]:
     return [own.get(name, getattr(flags, name)) for name in names]
 
 
+def option_names(proto: bytes) -> list[str]:
+    """Of the `compiler_options` in a CompileOptionsProto."""
+    return list(dict(xla_client.CompileOptions.ParseFromString(proto).env_option_overrides))
+
+
 def sharding_proto(text: str) -> bytes:
     return bytes(xla_client.HloSharding.from_string(text).to_proto().SerializeToString())
 

@@ -148,12 +148,15 @@ def accept_names(platform: str, names: tuple[str, ...]) -> None:
         """Its general rule serves, once the parameter `key` is changed."""
 
         def rule(ctx: Any, *args: Any, **params: Any) -> Any:
-            if params.get(key) and not (platform == "cpu" and is_exporting(ctx)):
+            is_ours = platform != "cpu" or _lowers_to_run_on_cpu(ctx)
+            if params.get(key) and is_ours:
                 params[key] = change(params[key])
             return general.rule(ctx, *args, **params)
 
         general = mlir._lowerings[primitive]
-        mlir.register_lowering(primitive, rule, platform, inline=general.inline)
+        # With a rule for "cpu" alone, an export for several platforms would hold the op twice.
+        own = None if platform == "cpu" else platform
+        mlir.register_lowering(primitive, rule, own, inline=general.inline)
 
     def renaming(present: Any) -> dict[str, str]:
         """It swaps the best name for the platform's."""
@@ -174,6 +177,10 @@ def accept_names(platform: str, names: tuple[str, ...]) -> None:
     amend(conditionals.platform_index_p, "platforms", in_branches)
     amend(conditionals.cond_p, "branches_platforms", in_branches)
     amend(call_exported_p, "exported", in_export)
+
+
+def _lowers_to_run_on_cpu(ctx: Any) -> bool:
+    return tuple(ctx.module_context.platforms) == ("cpu",) and not is_exporting(ctx)
 
 
 @relying_on_jax()

@@ -61,7 +61,7 @@ class Statements:
         sharding = TupleSharding(given) if given else node.sharding
         if sharding is None or next(node.shape.leaves(), None) is None:
             return []
-        if isinstance(node, ops.GetTupleElement) and len(given) > 1 and node.shape.is_array:
+        if isinstance(node, ops.GetTupleElement) and len(given) > 1 and not node.shape.is_tuple:
             return []  # JAX copies the shardings of a callback's whole tuple to each element.
         stated = self._arrays(node, sharding, node.shape)
         if isinstance(node, ops.CustomCall) and "unspecified_dims" in node.backend_config:
