@@ -212,7 +212,9 @@ class Bluestein final : public Transform<T> {
 
 template <class T>
 std::unique_ptr<Transform<T>> Transform<T>::For(const Team& team, int64_t n, int64_t lines) {
-  const auto fills_lanes = [&](int64_t length) { return lines * (n / length) * sizeof(T) > 32; };
+  const auto fills_lanes = [&](int64_t length) {  // For a short line, half of them are enough.
+    return lines * (n / length) * sizeof(T) + (n <= 512) > 32;
+  };
   int64_t height = 1;
   for (int64_t factor = 2; factor * factor <= n; ++factor) {
     if (n % factor == 0) height = factor;

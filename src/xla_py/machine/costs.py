@@ -73,9 +73,10 @@ def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
     is_scalar = used and hoisted_over >= machine.scalar_penalty
     if is_scalar or is_gathered:
         return count * machine.scalar_penalty
-    if isinstance(loops.leader, ops.Scatter):  # Only a window's elements share a vector.
-        window = math.prod(loops.dims[d] for d in loops.leader.update_window_dims)
-        return count * max(1, machine.scalar_penalty / max(1, window))
+    if isinstance(scatter := loops.leader, ops.Scatter):  # Only a window's row shares a vector.
+        window = math.prod(loops.dims[d] for d in scatter.update_window_dims)
+        is_column = scatter.operand.shape.rank - 1 in scatter.inserted_window_dims
+        return count * max(1, machine.scalar_penalty / (1 if is_column else max(1, window)))
     return count
 
 

@@ -63,7 +63,7 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
 
     def gathering(label: str) -> float:
         sides = (side for side in (einsum.lhs, einsum.rhs) if side.strides[label] != 1)
-        return sum(copying(side, machine.transposition) for side in sides)
+        return sum(copying(side, _turning_price(side.strides[label], machine)) for side in sides)
 
     def turning(label: str) -> float:
         return 0 if label == minor else outputs / lanes * machine.transposition
@@ -105,6 +105,12 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
         yield _Strategy("lanes along the sum", cost, einsum, partial(_lanes_on_sum, summed[-1]))
     if not einsum.sizes:
         yield _Strategy("one multiplication", 0, einsum, lambda einsum, _: einsum.contracted(()))
+
+
+def _turning_price(stride: int | None, machine: Cpu) -> float:
+    """A narrow matrix is not turned in tiles, but read again for each of its columns."""
+    columns = stride if stride and stride <= machine.max_shuffled_stride else 1
+    return max(machine.transposition, machine.packing * columns)
 
 
 def _is_loop_invariant(side: Labelled) -> bool:
