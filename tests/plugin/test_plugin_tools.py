@@ -131,3 +131,11 @@ def test_a_misspelt_compiler_option_is_refused(device):
         assert jax.jit(jnp.negative, compiler_options={"xla_gpu_autotune_level": 0})(1) == -1
         with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option: 'dump_to'"):
             jax.jit(jnp.negative, compiler_options={"dump_to": "here"})(1)
+
+
+def test_costs_before_compiling(device):
+    x, w = jax.device_put((np.ones((8, 30), "f4"), np.ones((30, 5), "f4")), device)
+    lowered = jax.jit(lambda x, w: jnp.tanh(x @ w)).lower(x, w)
+    costs = lowered.cost_analysis()
+    assert costs["flops"] <= lowered.compile().cost_analysis()["flops"]  # Which counts padding.
+    assert (costs["flops"], costs["transcendentals"]) == (2 * 8 * 30 * 5, 8 * 5)

@@ -1,4 +1,4 @@
-"""What `Compiled.cost_analysis()` reports: the work of a module after its passes."""
+"""What JAX's `cost_analysis()` reports: the work of a module, before or after its passes."""
 
 from __future__ import annotations
 

@@ -155,7 +155,15 @@ def _api() -> object:
     version = private.stablehlo_version()
     api = _pjrt.start(_native.SERVICES, version, _describe, private.raise_from_compile)
     backends.add_profiler(api)
+    backends.estimate_lowered_costs(_costs_as_written)
     return api
+
+
+def _costs_as_written(program: bytes) -> dict[str, float]:
+    from xla_py.jax.conversion import module_of_stablehlo
+    from xla_py.jax.plugin.costs import estimate_costs
+
+    return estimate_costs(module_of_stablehlo(program, "<jax>"))
 
 
 def _compile(name: str, known_as: str, job: Job | None, program: bytes, options: bytes) -> object:

@@ -199,6 +199,21 @@ def allow_strings(device_kind: str) -> None:
 
 
 @relying_on_jax()
+def estimate_lowered_costs(estimate: Callable[[bytes], dict[str, float]]) -> None:
+    """JAX has `Lowered.cost_analysis` for no plugin. `estimate` takes StableHLO."""
+    from jax._src.interpreters.pxla import MeshComputation
+
+    usual = MeshComputation.cost_analysis
+
+    def cost_analysis(self: Any) -> Any:
+        if not self.compile_args["backend"].platform_version.endswith("xla_py"):
+            return usual(self)
+        return estimate(mlir.module_to_bytecode(self.stablehlo()))
+
+    MeshComputation.cost_analysis = cost_analysis
+
+
+@relying_on_jax()
 def keep_ragged_products(platform: str) -> None:
     """The rule for "cpu" multiplies every row by every group's matrix. XLA needs it that way."""
     from jax._src.lax.lax import ragged_dot_general_p as primitive
