@@ -69,9 +69,10 @@ def update_in_place_what_is_still_needed(patch):
 def write_to_arguments_that_were_not_donated(patch):
     share = buffers._share
 
-    def donate_all(timeline, donated):
+    def donate_all(timeline, donated, machine):
         space = buffers.Space.ARGUMENT
-        return share(timeline, [v for v in timeline.values if v.place and v.place.space is space])
+        arguments = [v for v in timeline.values if v.place and v.place.space is space]
+        return share(timeline, arguments, machine)
 
     patch.setattr(buffers, "_share", donate_all)
 
