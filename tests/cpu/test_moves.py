@@ -163,24 +163,25 @@ def test_a_small_state_that_is_the_result_stays_in_whole_registers(width):
     assert all(f"{operand} = phi " in text for operand in products)
 
 
+def scatter_along(d, dims, count, op):
+    """Of so many whole rows or columns, into a matrix of integers."""
+    matrix, updates = list(dims), [count if i == d else size for i, size in enumerate(dims)]
+    return f"""op {{ a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] {op}(a, b) }}
+    ENTRY main {{
+      x = s32{matrix} parameter(0) i = s32[{count},1] parameter(1) u = s32{updates} parameter(2)
+      ROOT y = s32{matrix} scatter(x, i, u), update_window_dims={{{1 - d}}}, to_apply=op,
+        inserted_window_dims={{{d}}}, scatter_dims_to_operand_dims={{{d}}}, index_vector_dim=1
+    }}"""
+
+
 def test_a_scatter_stores_the_end_of_a_row_without_a_mask():
     """The next update may load it, and would wait for a masked store."""
-    module = """add { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] add(a, b) }
-    ENTRY main {
-      x = s32[50,17] parameter(0) i = s32[400,1] parameter(1) u = s32[400,17] parameter(2)
-      ROOT y = s32[50,17] scatter(x, i, u), update_window_dims={1}, inserted_window_dims={0},
-        scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
-    }"""
+    module = scatter_along(0, (50, 17), 400, "add")
     assert "masked.store" not in check(module).llvm()
 
 
 def test_cores_share_out_the_rows_of_a_scatter_of_columns():
-    module = """max { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] maximum(a, b) }
-    ENTRY main {
-      x = s32[4,9000] parameter(0) i = s32[9000,1] parameter(1) u = s32[4,9000] parameter(2)
-      ROOT y = s32[4,9000] scatter(x, i, u), update_window_dims={0}, inserted_window_dims={1},
-        scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=max
-    }"""
+    module = scatter_along(1, (4, 9000), 9000, "maximum")
     (launch,) = (step for step in check(module).plan.steps if isinstance(step, Launch))
     assert launch.kernel.blocks > 1
 

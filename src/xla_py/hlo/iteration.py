@@ -109,6 +109,11 @@ def colliding_dims(scatter: ops.Scatter) -> list[int]:
     return [d for i, d in enumerate(scatter.update_scatter_dims) if i not in batching]
 
 
+def scatters_columns(scatter: ops.Scatter) -> bool:
+    """Whether no two elements of a window lie in one row of the operand."""
+    return scatter.operand.shape.rank - 1 in scatter.inserted_window_dims
+
+
 def separate_dims(scatter: ops.Scatter) -> list[int]:
     """The dimensions of the updates whose parts never meet, so that threads can share them out."""
     colliding = colliding_dims(scatter)

@@ -11,7 +11,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.index import Axis, Point
 from xla_py.hlo.indexing import VIEWS
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.iteration import Loops
+from xla_py.hlo.iteration import Loops, scatters_columns
 from xla_py.hlo.ops.elementwise import MathFunction
 from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.machine.description import Machine
@@ -75,8 +75,8 @@ def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
         return count * machine.scalar_penalty
     if isinstance(scatter := loops.leader, ops.Scatter):  # Only a window's row shares a vector.
         window = math.prod(loops.dims[d] for d in scatter.update_window_dims)
-        is_column = scatter.operand.shape.rank - 1 in scatter.inserted_window_dims
-        return count * max(1, machine.scalar_penalty / (1 if is_column else max(1, window)))
+        row = 1 if scatters_columns(scatter) else max(1, window)
+        return count * max(1, machine.scalar_penalty / row)
     return count
 
 

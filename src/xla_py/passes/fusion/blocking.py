@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.decisions import Decision, Option
-from xla_py.hlo.iteration import separate_dims
+from xla_py.hlo.iteration import scatters_columns, separate_dims
 from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.accesses import Accesses
@@ -70,8 +70,7 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
         shared = set(loops.leader.update_window_dims).intersection(separate_dims(loops.leader))
         if (window := math.prod(loops.dims[d] for d in shared)) > 1:
             updates = accesses.points // accesses.independent_rows
-            dims = loops.leader.operand.dims
-            is_column = len(dims) - 1 in loops.leader.inserted_window_dims and dims[-1] >= 4 * run
+            is_column = scatters_columns(loops.leader) and loops.leader.operand.dims[-1] >= 4 * run
             # The elements of a column share no cache line.
             least, best = (1, run // 8 + 1) if is_column else (-(-run // 2), 4 * run)
             return Wish(min(window, least) * updates, min(window, best) * updates)
