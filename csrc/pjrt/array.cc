@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pjrt/packings.h"
+
 namespace xla_py::pjrt {
 namespace {
 
@@ -65,7 +67,9 @@ bool ArrayType::HasStrides(const std::vector<int64_t>& strides) const {
 Storage NewStorage(size_t bytes, Accelerator* home) {
   if (home) return home->Allocate(bytes);
   const Services& services = *TheHost().services;
-  if (void* data = services.allocate(std::max<size_t>(bytes, 1))) return {data, services.release};
+  do {
+    if (void* data = services.allocate(std::max<size_t>(bytes, 1))) return {data, services.release};
+  } while (bytes <= services.usable_memory() && DropPackedWeights());
   throw OutOfMemory("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
 }
 

@@ -223,7 +223,22 @@ std::unique_ptr<Buffer> Buffer::HandOver() {
   auto handle = std::make_unique<Buffer>(type, memory, place_, computed);
   handle->storage_ = storage_;
   handle->is_shared_ = is_shared_;
+  handle->contents_ = contents_;
+  handle->is_exposed_ = !contents_;
   return handle;
+}
+
+ContentsPointer Buffer::FixedContents() {
+  const std::lock_guard lock(mutex_);
+  const bool is_ours_alone = !is_shared_ && !is_exposed_ && pins_.empty();
+  if (!contents_ && is_ours_alone && (storage_ || place_)) contents_ = std::make_shared<Contents>();
+  return contents_;
+}
+
+void Buffer::Expose() {
+  const std::lock_guard lock(mutex_);
+  is_exposed_ |= pins_.empty();  // Under a pin, it is used only until `Unpin`.
+  contents_.reset();
 }
 
 Storage Buffer::Read() {
@@ -238,6 +253,7 @@ Storage Buffer::Share() {
   Storage storage = Read();
   const std::lock_guard lock(mutex_);
   is_shared_ = true;
+  contents_.reset();
   return storage;
 }
 
@@ -248,6 +264,7 @@ bool Buffer::Donate() {
   if (!pins_.empty()) return false;
   released.swap(storage_);
   place.swap(place_);
+  contents_.reset();
   return !is_shared_;
 }
 
@@ -257,6 +274,7 @@ void Buffer::Delete() {
   const std::lock_guard lock(mutex_);
   released.swap(storage_);
   place.swap(place_);
+  contents_.reset();
 }
 
 bool Buffer::IsDeleted() {
@@ -268,6 +286,7 @@ void Buffer::Pin() {
   Storage storage = Read();
   const std::lock_guard lock(mutex_);
   pins_.push_back(std::move(storage));
+  contents_.reset();
 }
 
 void Buffer::Unpin() {
@@ -320,6 +339,7 @@ void DefineBuffers(Tables& tables) {
   api.Buffer_DecreaseExternalReferenceCount = [](Command<Buffer>& a) { a.object->Unpin(); };
   api.Buffer_UnsafePointer = [](Query<Buffer, void*>& a) {
     a.answer = a.object->Read().get();
+    a.object->Expose();
     last_addressed = a.object;
   };
   api.Buffer_OpaqueDeviceMemoryDataPointer = api.Buffer_UnsafePointer;

@@ -6,6 +6,7 @@
 
 #include "pjrt/array.h"
 #include "pjrt/event.h"
+#include "pjrt/packings.h"
 
 namespace xla_py::pjrt {
 
@@ -30,6 +31,11 @@ class Buffer {
 
   // Another handle on the same elements, for work that runs later.
   std::unique_ptr<Buffer> HandOver();
+
+  // Null while another library could write to its elements.
+  ContentsPointer FixedContents();
+  // Its address has been given out.
+  void Expose();
 
   // Waits until it is computed. Fails if that fails, or if the buffer was deleted.
   Storage Read();
@@ -56,7 +62,8 @@ class Buffer {
   std::shared_ptr<Storage> place_;  // Until the first Read.
   Storage storage_;
   std::vector<Storage> pins_;
-  bool is_shared_ = false;
+  ContentsPointer contents_;
+  bool is_shared_ = false, is_exposed_ = false;
 };
 
 // The buffer whose address this thread asked for last. It is how the embedder, whose framework

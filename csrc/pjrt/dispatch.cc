@@ -178,6 +178,9 @@ void Dispatcher::Defer(const std::shared_ptr<const Executable>& executable,
   for (size_t i = 0; i < call.devices.size; ++i) {
     Deferred::Part& part = deferred->parts.emplace_back();
     part.device = call.devices[i];
+    for (const Packing& packing : executable->packings) {  // So that the handles share these.
+      if (packing.argument >= 0) call.arguments[i][packing.argument]->FixedContents();
+    }
     for (Buffer* argument : ArgumentsOn(call, i)) part.arguments.push_back(argument->HandOver());
     part.results.resize(results.types.size());
     for (auto& place : part.results) place = std::make_shared<Storage>();

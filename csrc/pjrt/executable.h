@@ -62,6 +62,8 @@ struct Executable {
   bool loops;
   bool has_effects;  // Whether anyone could care when it ends, apart from its results.
   Ports parameters, results;
+  std::vector<Packing> packings;
+  const ContentsPointer constants = std::make_shared<Contents>();
   std::vector<int64_t> donated;  // The parameters whose buffers a call deletes.
   std::vector<int64_t> donors;   // For each result, the parameter that it overwrites, or -1.
 
@@ -98,6 +100,7 @@ class Launch {
   Device& device;
   std::vector<Storage> arrays;  // The arguments, and then the results.
   FencePointer end;             // Set by a runner that only enqueues.
+  std::vector<ContentsPointer> weights;  // What each packing is made from; null if it may change.
 
  private:
   const Executable& executable_;

@@ -46,6 +46,17 @@ Launch::Launch(const Executable& executable, Device& device, Span<Buffer*> argum
     arrays.push_back(Accept(*arguments[i], *parameters[i], home_, i));
   }
 
+  for (const Packing& packing : executable.packings) {
+    if (packing.argument < 0) {
+      weights.push_back(executable.constants);
+    } else {  // A copy in another layout has other bytes.
+      Buffer& given = *arguments[packing.argument];
+      const bool is_itself =
+          given.type->layout.minor_to_major == parameters[packing.argument]->layout.minor_to_major;
+      weights.push_back(is_itself && !given.memory->home ? given.FixedContents() : nullptr);
+    }
+  }
+
   std::vector<bool> writable(executable.donated.empty() ? 0 : parameters.size());
   for (const int64_t i : executable.donated) {
     if (std::find(kept.begin(), kept.end(), i) == kept.end()) writable[i] = arguments[i]->Donate();

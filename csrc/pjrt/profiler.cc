@@ -111,9 +111,10 @@ const struct Functions {
 
 bool IsProfiling() { return is_profiling.load(std::memory_order_relaxed); }
 
-Recording::Recording(const Timers& timers, Code& code, const Invocation& invocation)
+Recording::Recording(const Timers& timers, Code& code, size_t constant_count,
+                     const Invocation& invocation)
     : row_words_(timers.row_words),
-      constants_(code.constants, code.constants + timers.constant_count),
+      constants_(code.constants, code.constants + constant_count),
       log_(NewStorage(invocation.workers * row_words_ * sizeof(int64_t))) {
   constants_.back() = log_.get();
   code.constants = constants_.data();

@@ -12,7 +12,6 @@ bool IsProfiling();
 // of three words, or as many as fit. `xla_py.backends.cpu.probes` says what they mean.
 struct Timers {
   std::shared_ptr<void> labels;  // The embedder's.
-  size_t constant_count;
   size_t row_words;
 };
 
@@ -28,7 +27,7 @@ struct TracedCall {
 // Gives a call a log of its own, by changing `code`, and adds that to the profile.
 class Recording {
  public:
-  Recording(const Timers& timers, Code& code, const Invocation& invocation);
+  Recording(const Timers& timers, Code& code, size_t constant_count, const Invocation& invocation);
 
   void Start();
   void Finish() noexcept;

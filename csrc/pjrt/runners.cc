@@ -28,7 +28,15 @@ class CodeCall {
       owner_ = runner.lend(launch.arrays);
       invocation_.owner = owner_.get();
     }
-    if (runner.timers) recording_.emplace(*runner.timers, code_, invocation_);
+    if (!executable.packings.empty()) {
+      packed_.emplace(executable.packings, std::move(launch.weights));
+      constants_.assign(code_.constants, code_.constants + runner.constant_count);
+      constants_.front() = packed_->Table();
+      code_.constants = constants_.data();
+    }
+    if (runner.timers) {
+      recording_.emplace(*runner.timers, code_, runner.constant_count, invocation_);
+    }
   }
 
   // False if it failed; `Rethrow` then says why, on any thread.
@@ -40,6 +48,7 @@ class CodeCall {
     if (recording_) recording_->Start();
     const int32_t status = TheHost().services->run(code_, invocation_);
     if (recording_ && status == XLA_PY_OK) recording_->Finish();
+    if (packed_ && status == XLA_PY_OK) packed_->MarkFilled();
     current_callbacks = outer_callbacks;
     if (status == XLA_PY_OK) return true;
     try {
@@ -62,6 +71,8 @@ class CodeCall {
   const CodeRunner& runner_;
   Code code_;
   Span<void*> callbacks_;
+  std::optional<PackedWeights> packed_;
+  std::vector<const void*> constants_;
   std::optional<Recording> recording_;
   std::vector<void*> pointers_;
   std::shared_ptr<void> owner_;

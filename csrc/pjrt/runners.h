@@ -18,6 +18,7 @@ struct CodeRunner : Runner {
            const RunOptions& options) const override;
 
   Code code;
+  size_t constant_count;
   bool has_call_sites;
   std::optional<Timers> timers;
   // Words for the user about a call that has just failed on this thread. It may throw an Exit.

@@ -6,7 +6,7 @@ import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import ops
 from xla_py.hlo.builder.tracing import trace
-from xla_py.passes.planning.plan import Conditional, Launch, Move, While, launches_in
+from xla_py.passes.planning.plan import Launch, Move, While, launches_in, steps_in
 from xla_py.testing import assert_near
 
 
@@ -29,15 +29,6 @@ def check(module, arguments=None, tolerance=0.0, machine=None):
     result = xla_py.compile(module, machine=machine)(*arguments)
     assert_near(result, expected, atol=tolerance, rtol=tolerance)
     return cpu.lower(module.clone(), machine)
-
-
-def steps_in(steps):
-    for step in steps:
-        yield step
-        if isinstance(step, While):
-            yield from steps_in([*step.condition, *step.body])
-        elif isinstance(step, Conditional):
-            yield from steps_in([inner for branch in step.branches for inner in branch])
 
 
 def kernels(lowered):

@@ -36,6 +36,8 @@ class Prefetch(NamedTuple):
     """Asks for a cache line. The place may lie outside its buffer."""
 
     access: Access
+    instead: Access | None = None
+    """The place to ask for if the two buffers turn out to be one."""
 
 
 Statement = Loop | When | Store | Prefetch

@@ -131,10 +131,10 @@ std::unique_ptr<Runner> RunnerOfCode(const py::object& given) {
   const Reference held = Hold(given);
   auto runner = std::make_unique<CodeRunner>();
   runner->code = *reinterpret_cast<const Code*>(Field<uintptr_t>(parts, "code"));
+  runner->constant_count = Field<size_t>(given, "constant_count");
   runner->has_call_sites = py::len(parts.attr("call_sites"));
   if (const py::object timers = given.attr("timers"); !timers.is_none()) {
-    runner->timers = {Hold(timers), Field<size_t>(timers, "constant_count"),
-                      Field<size_t>(timers, "row_words")};
+    runner->timers = {Hold(timers), Field<size_t>(timers, "row_words")};
   }
   runner->explain = [held](const Invocation& call) {
     return InPython([&] {
@@ -239,6 +239,10 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled, size_t devi
   executable->worker_bytes = Field<size_t>(needs, "worker_bytes");
   executable->loops = Field<bool>(needs, "loops");
   executable->donors = Field<Integers>(needs, "donors");
+  for (const py::handle each : py::getattr(runner, "packings", py::tuple())) {
+    executable->packings.push_back({Field<int64_t>(each, "argument"), Field<size_t>(each, "nbytes"),
+                                    Field<std::string>(each, "recipe")});
+  }
   executable->has_effects = Field<bool>(compiled, "has_effects");
   executable->donated = Field<Integers>(compiled, "donated");
   executable->parameters = PortsOf(compiled.attr("parameters"));
@@ -373,6 +377,10 @@ py::capsule Start(uintptr_t services, Integers stablehlo_version, py::object fin
 PYBIND11_MODULE(_pjrt, module) {
   module.def("start", Start);
   module.def("share", Share);
+  module.def("packed_bytes", PackedBytes);
+  module.def("limit_packed_weights", [](std::optional<size_t> bytes) {
+    SetPackedLimit(bytes.value_or(TheHost().services->usable_memory() / 8));
+  });
   module.def("sleep_through_exit", SleepThroughExit);
   module.def("host_callback", HostCallback);
 }

@@ -14,6 +14,12 @@ def share(ask_address: Callable[[], object]) -> object:
     """A capsule that holds the storage of the buffer whose address the function asks for. From now
     on no call overwrites it."""
 
+def packed_bytes() -> int:
+    """Of the packed weights that are kept now."""
+
+def limit_packed_weights(nbytes: int | None) -> None:
+    """None for an eighth of the memory that the process may use."""
+
 def host_callback(index: int) -> Callable[..., Any] | None:
     """One of those that jaxlib sent with the call that is running on this thread."""
 

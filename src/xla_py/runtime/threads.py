@@ -25,13 +25,15 @@ def collective_timeout() -> int:
     return count_from_environment(TIMEOUT_VARIABLE, 1800, most=1_000_000)
 
 
-def count_from_environment(variable: str, default: int, most: int = _native.MAX_THREADS) -> int:
+def count_from_environment(
+    variable: str, default: int, most: int = _native.MAX_THREADS, least: int = 1
+) -> int:
     """The number, as of threads or devices, that a variable asks for."""
     text = os.environ.get(variable, "").strip()
     if not text:
         return default
-    if not (text.isdecimal() and 1 <= int(text) <= most):
-        raise ArgumentError(f"{variable} must be 1 to {most}, not {text!r}")
+    if not (text.isdecimal() and least <= int(text) <= most):
+        raise ArgumentError(f"{variable} must be {least} to {most}, not {text!r}")
     return int(text)
 
 

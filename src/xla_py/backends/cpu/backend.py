@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -49,6 +51,18 @@ class CpuBackend(Backend):
         from xla_py.backends.cpu import profiling
 
         return profiling.measure(module, arguments, pipeline=pipeline)
+
+
+class WeightKeepingBackend(CpuBackend):
+    """For a host whose arrays never change, and which keeps what is packed from them."""
+
+    def machine(self) -> Cpu:
+        return _keeping_weights(current_cpu())
+
+
+@functools.cache
+def _keeping_weights(machine: Cpu) -> Cpu:
+    return replace(machine, keeps_weights=True)
 
 
 def _cpu(machine: Machine) -> Cpu:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from xla_py.backends import cpu
-from xla_py.backends.cpu.artifact import Artifact
+from xla_py.backends.cpu.artifact import Artifact, Packing
 from xla_py.backends.cpu.fingerprint import fingerprint, is_ours
 from xla_py.backends.cpu.kernel_cache import KernelCache
 from xla_py.errors import XlaError
@@ -102,6 +102,7 @@ def _write(path: Path, artifact: Artifact, nodes: Sequence[Instruction]) -> None
         "arena_bytes": artifact.arena_bytes,
         "worker_bytes": artifact.worker_bytes,
         "donations": list(artifact.donations.items()),
+        "packings": artifact.packings,
     }
     size = sum(map(len, (*artifact.objects, *derived)))
     if size <= MAX_BYTES:
@@ -155,4 +156,5 @@ def _read(path: Path, nodes: Sequence[Instruction]) -> Artifact | None:
         contents["arena_bytes"],
         contents["worker_bytes"],
         dict(contents["donations"]),
+        tuple(map(Packing._make, contents["packings"])),
     )

@@ -47,8 +47,8 @@ class Lowered(Planned):
     ) -> tuple[Functions, EntryWriter]:
         announce("writing kernels")
         functions = Functions(self.plan, self._cpu, on_written, cache)
-        root = self.module.entry.root
-        return functions, EntryWriter(self.plan, functions.callees, self._cpu, self._probes, root)
+        entry = self.module.entry
+        return functions, EntryWriter(self.plan, functions.callees, self._cpu, self._probes, entry)
 
     def _code(self) -> tuple[Functions, EntryWriter]:
         self._written = self._written or self._write()
@@ -92,6 +92,7 @@ class Lowered(Planned):
             arena_bytes=self.plan.arena_bytes,
             worker_bytes=entry.worker_bytes,
             donations=self.plan.donations,
+            packings=entry.packings,
         )
 
 

@@ -18,7 +18,9 @@ from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.probes import Probes
 from xla_py.backends.cpu.registers import Slot, padding_of, private_slots, slot_of
+from xla_py.backends.cpu.weights import Origin, hint_of, keepable_fusions
 from xla_py.hlo import ops
+from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import outputs_of
 from xla_py.hlo.types import Array
@@ -44,6 +46,8 @@ _PARALLEL_FOR, _CONSTANTS, _CALL_SITES, _CANCEL = 0, 8, 16, 24
 _CANCELLED = 2
 
 _FRAME = ("context", "arguments", "results", "scratch")
+
+_SKIPPED = "@skipped"
 
 _DECLARATIONS = """\
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
@@ -106,6 +110,10 @@ class _Body:
     def constant(self, number: int) -> str:
         return self.load_pointer(self.load_pointer("%context", _CONSTANTS), 8 * number)
 
+    def unless_null(self, pointer: str, value: str, otherwise: str) -> str:
+        is_set = self.value(f"icmp ne ptr {pointer}, null")
+        return self.value(f"select i1 {is_set}, {value}, {otherwise}")
+
     def return_if(self, condition: str, status: str | int) -> None:
         leave, stay = self.label(), self.label()
         self.lines += (
@@ -143,7 +151,7 @@ class EntryWriter:
         callees: Mapping[ops.Fusion, Callee],
         machine: Cpu,
         probes: Probes | None,
-        root: Instruction,
+        entry: Computation,
     ) -> None:
         self.call_sites: list[ops.CustomCall] = []
         self.constants: list[Array] = []
@@ -158,10 +166,19 @@ class EntryWriter:
         self._constant_numbers: dict[int, int] = {}
         self._constant_names: dict[int, str] = {}
         self._data_names: dict[bytes, str] = {}
+        kept = keepable_fusions(plan, entry, machine)
+        self.packings = tuple(each.packing for each in kept.values())
+        self._kept: dict[Origin, int] = {}
+        """The number of a packing, by its fusion and by its result."""
+        for number, (fusion, each) in enumerate(kept.items()):
+            self._kept[fusion] = self._kept[each.array or fusion] = number
+        if kept:
+            self.constants.append(np.zeros((len(kept), 2), np.uintp))
+            self.shared.append(f"define internal void {_SKIPPED}() #1 {{\nret void\n}}")
         self._place_constants()
         self._loop_depth = 0
         body = _Body()
-        with self._timed(root, body):
+        with self._timed(entry.root, body):
             self._steps(plan.steps, body)
         if probes:
             self.shared.append(probes.finish())
@@ -176,6 +193,19 @@ class EntryWriter:
         )
 
     def _address(self, value: LiveArray, body: _Body) -> str:
+        return self._kept_or(value, self._planned_address(value, body), body)
+
+    def _kept_or(self, array: Origin, otherwise: str, body: _Body) -> str:
+        if array not in self._kept:
+            return otherwise
+        memory = body.load_pointer(body.constant(0), 16 * self._kept[array])
+        return body.unless_null(memory, f"ptr {memory}", f"ptr {otherwise}")
+
+    def _filled(self, array: Origin, body: _Body) -> str:
+        """Where an earlier call has left it, or else null."""
+        return body.load_pointer(body.constant(0), 16 * self._kept[array] + 8)
+
+    def _planned_address(self, value: LiveArray, body: _Body) -> str:
         assert value.place is not None
         space, number = value.place
         for slot in self._slots_of([value], body):
@@ -322,12 +352,15 @@ class EntryWriter:
             self._block(step, body, "0", "0")
             return
         with self._in_arena(step.operands, step.results, body):
-            if (blocks := step.kernel.blocks) == 1:
+            if step.kernel.blocks == 1:
                 self._block(step, body, "0", "0")
-            else:
-                self._in_parallel(
-                    blocks, lambda task: self._block(step, task, "%block", "%worker"), body
-                )
+                return
+            blocks, (first, *others) = str(step.kernel.blocks), step.kernel.fusions
+            if first in self._kept and not others:
+                blocks = body.unless_null(self._filled(first, body), "i64 0", f"i64 {blocks}")
+            self._in_parallel(
+                blocks, lambda task: self._block(step, task, "%block", "%worker"), body
+            )
 
     @contextmanager
     def _in_registers(self, loop: While, body: _Body) -> Iterator[None]:
@@ -362,7 +395,9 @@ class EntryWriter:
         slots = (slot_of(value, self._machine) for value in (values if body.slots else ()))
         return [slot for slot in dict.fromkeys(slots) if slot and slot in body.slots]
 
-    def _in_parallel(self, blocks: int, write_block: Callable[[_Body], None], body: _Body) -> None:
+    def _in_parallel(
+        self, blocks: int | str, write_block: Callable[[_Body], None], body: _Body
+    ) -> None:
         """Hands the pool a task that runs what `write_block` writes for each `%block`."""
         task = _Body()
         task.lines += (
@@ -397,14 +432,21 @@ class EntryWriter:
 
         fusions = kernel.fusions
         slabs = _slabs(fusions, pointers, kernel.rows, kernel.block_rows)
-        pointers |= self._place_slabs(slabs, body, block, worker)
+        for result, slab in self._place_slabs(slabs, body, block, worker).items():
+            pointers[result] = self._kept_or(result[0], slab, body)
 
         for fusion in fusions:
             callee, outputs = self._callees[fusion], [pointers[x] for x in results_of(fusion)]
             operands = [pointers[result_of(operand)] for operand in fusion.operands]
+            if self._kept and (hint := hint_of(step, fusion)) and hint.panels in self._kept:
+                filled, source = self._filled(hint.panels, body), operands[hint.number]
+                operands[hint.number] = body.unless_null(filled, f"ptr {filled}", f"ptr {source}")
             operands += map(self._in_object, callee.numbers)
             arguments = "".join(f", ptr {pointer}" for pointer in operands + outputs)
             function = self._function(callee, outputs, body)
+            if fusion in self._kept:
+                filled = self._filled(fusion, body)
+                function = body.unless_null(filled, f"ptr {_SKIPPED}", f"ptr {function}")
             inlining = " alwaysinline" if callee.plain.effort is Effort.INLINED else ""
             with self._timed(fusion, body, worker, kernel):
                 body.lines.append(f"call void {function}(i64 {block}{arguments}){inlining}")

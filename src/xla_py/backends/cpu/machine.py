@@ -11,6 +11,7 @@ from pathlib import Path
 
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import ArgumentError
+from xla_py.hlo.instruction import Instruction
 from xla_py.machine import Machine
 
 _CACHE_LIST = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -97,8 +98,16 @@ class Cpu(Machine):
     max_word_parts: int = 16
     """Two-bit numbers in a word of 32 bits."""
 
+    keeps_weights: bool = False
+    """Arguments never change, and the host keeps what is packed from them; see `weights.py`."""
+    min_weight_bytes: int = 32 << 10
+    weight_uses: int = 4
+    """So many calls share the packing of a weight that is kept, when a plan is priced."""
+
     # Where the product at hand stands
 
+    weights: frozenset[Instruction] = frozenset()
+    """The inputs of its module whose packing may be kept."""
     keeps_arguments: bool = False
     """Whether all that its module is given stays in the caches from call to call."""
     trips: int = 1

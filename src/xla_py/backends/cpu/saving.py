@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from xla_py.backends.cpu.artifact import Artifact
+from xla_py.backends.cpu.artifact import Artifact, Packing
 from xla_py.backends.cpu.executable import NativeExecutable
 from xla_py.backends.cpu.fingerprint import fingerprint
 from xla_py.backends.cpu.machine import current_cpu
@@ -33,6 +33,7 @@ def save(executable: NativeExecutable) -> dict[str, bytes]:
         "arena_bytes": artifact.arena_bytes,
         "worker_bytes": artifact.worker_bytes,
         "donations": list(artifact.donations.items()),
+        "packings": artifact.packings,
         "has_loops": executable.has_loops,
     }
     return {
@@ -63,6 +64,7 @@ def load(
         contents["arena_bytes"],
         contents["worker_bytes"],
         dict(contents["donations"]),
+        tuple(map(Packing._make, contents["packings"])),
     )
     assert boundary.parent
     module = Module(boundary.custom_call_target, boundary.parent)

@@ -34,6 +34,12 @@ def host_device_count() -> int:
     return count_from_environment("XLA_PY_CPU_DEVICES", requested)
 
 
+def packed_weight_bytes() -> int | None:
+    """None leaves it to the plugin."""
+    mebibytes = count_from_environment("XLA_PY_PACKED_WEIGHTS_MIB", -1, 1 << 30, least=0)
+    return None if mebibytes < 0 else mebibytes << 20
+
+
 def apply_thread_count() -> None:
     if (_flag("xla_cpu_multi_thread_eigen") or "").lower() in ("false", "0"):
         set_num_threads(count_from_environment("XLA_PY_NUM_THREADS", 1))

@@ -54,6 +54,10 @@ def make_client(name: str) -> Any:
 def backend_of(name: str) -> Backend:
     from xla_py.backends import lookup, names
 
+    if name == PLATFORM:
+        from xla_py.backends.cpu.backend import WeightKeepingBackend
+
+        return WeightKeepingBackend()
     known = {platform_for(backend): backend for backend in names()}
     if name not in known:
         raise UnsupportedError(
@@ -152,8 +156,9 @@ def _api() -> object:
     """A capsule with the table of the PJRT C API, which all platforms share."""
     from xla_py.runtime import _native, _pjrt
 
-    version = private.stablehlo_version()
+    version, packed_bytes = private.stablehlo_version(), flags.packed_weight_bytes()
     api = _pjrt.start(_native.SERVICES, version, _describe, private.raise_from_compile)
+    _pjrt.limit_packed_weights(packed_bytes)
     backends.add_profiler(api)
     backends.estimate_lowered_costs(_costs_as_written)
     return api

@@ -10,7 +10,7 @@ import numpy as np
 
 from xla_py.backends import Options
 from xla_py.backends.cpu import Lowered
-from xla_py.backends.cpu.backend import CpuBackend
+from xla_py.backends.cpu.backend import WeightKeepingBackend
 from xla_py.backends.cpu.executable import NativeExecutable
 from xla_py.backends.cpu.probes import KernelProbes
 from xla_py.hlo import ops
@@ -34,15 +34,14 @@ class Label(NamedTuple):
 
 
 class Timers(NamedTuple):
-    """`runtime/_pjrt.cc` reads the first two."""
+    """`runtime/_pjrt.cc` reads the first."""
 
-    constant_count: int
     row_words: int
     labels: Sequence[Label]
     """By probe. The first is for the whole call."""
 
 
-class TimingBackend(CpuBackend):
+class TimingBackend(WeightKeepingBackend):
     """Compiles one module as the CPU's backend does, but with a timer round each kernel."""
 
     timers: Timers
@@ -50,13 +49,13 @@ class TimingBackend(CpuBackend):
     def compile(self, module: Module, options: Options) -> NativeExecutable:
         probes = KernelProbes()
         executable = NativeExecutable(
-            module, lambda m: Lowered(m, options.donate, probes=probes).artifact()
+            module, lambda m: Lowered(m, options.donate, None, self.machine(), probes).artifact()
         )
         name_as_xla_would(module)
         origins = Origins(module)
         labels = [Label(module.name, (module.name,))]
         labels += (_label(probe.node, module.name, origins) for probe in probes.probes[1:])
-        self.timers = Timers(len(executable.artifact.constants), probes.row_words, labels)
+        self.timers = Timers(probes.row_words, labels)
         return executable
 
 

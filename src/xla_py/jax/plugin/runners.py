@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xla_py.backends.binding import spec_of
+from xla_py.backends.cpu.executable import NativeExecutable
 from xla_py.backends.executable import Executable
 from xla_py.errors import XlaError
 from xla_py.hlo.device_groups import Grid
@@ -36,6 +37,9 @@ class Code:
         self._program = program  # It keeps alive the code, and the callbacks that it calls.
         self.parts = parts = _native.parts_of(program)
         self.needs = Needs(parts.arena_bytes, parts.worker_bytes, parts.loops, parts.donors)
+        artifact = program.artifact if isinstance(program, NativeExecutable) else None
+        self.packings = artifact.packings if artifact else ()
+        self.constant_count = len(artifact.constants) if artifact else 0
 
     def explain(self, failed_site: int, message: bytes) -> str:
         """Why a call has just failed on this thread."""

@@ -319,11 +319,16 @@ class Addressing:
             return self.function.here(text, type, lanes)
         return self.function.pure(text, type, lanes, operands)
 
-    def prefetch(self, access: Access) -> str:
+    def prefetch(self, access: Access, instead: Access | None = None) -> str:
         """Into the second-level cache, which has the ways for many rows that are a page apart."""
         options = [("i32", "0"), ("i32", "2"), ("i32", "1")]  # Read, locality, data.
-        pointer = ("ptr", self._first_pointer(access).text)
-        return self.function.call("prefetch.p0", "void", [pointer, *options])
+        f, pointer = self.function, self._first_pointer(access)
+        if instead:
+            test = f"icmp eq ptr %{access.buffer.name}, %{instead.buffer.name}"
+            is_one, other = f.pure(test, Type.BOOL, 1, ()), self._first_pointer(instead)
+            text = f"select {is_one.typed}, ptr {other.text}, ptr {pointer.text}"
+            pointer = f.pure(text, pointer.type, 1, (is_one, other, pointer))
+        return f.call("prefetch.p0", "void", [("ptr", pointer.text), *options])
 
     # Stores
 

@@ -68,7 +68,7 @@ class SectionWriter:
                 continue
             if isinstance(statement, Prefetch):
                 self._evaluate([statement.access.offset])
-                stores.append(self.addressing.prefetch(statement.access))
+                stores.append(self.addressing.prefetch(*statement))
                 continue
             self.function.scopes[-1].lines += stores
             stores = []

@@ -92,6 +92,18 @@ def without_void_moves(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if not (isinstance(step, Move) and step.is_void)]
 
 
+def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
+    """Each step, and then those inside it."""
+    for step in steps:
+        yield step
+        match step:
+            case While(condition, _, body):
+                yield from steps_in([*condition, *body])
+            case Conditional(_, _, branches):
+                for branch in branches:
+                    yield from steps_in(branch)
+
+
 def launches_in(steps: Sequence[Step], is_repeated: bool = False) -> Iterator[tuple[Launch, bool]]:
     """Each launch, in the order of the text, and whether it is inside a loop."""
     for step in steps:

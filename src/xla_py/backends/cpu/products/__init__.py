@@ -12,6 +12,7 @@ from xla_py.backends.cpu.products.words import (
     corrected,
     dot_in_words,
 )
+from xla_py.backends.cpu.weights import likely_weights
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
@@ -38,6 +39,7 @@ def lower_products(module: Module, machine: Cpu) -> bool:
     for loop in loops:
         trips = min(trip_count(loop) or LIKELY_TRIPS, LIKELY_TRIPS)
         changed |= RULES.on(replace(machine, trips=trips)).apply_to(loop.body)
+    machine = replace(machine, weights=frozenset(likely_weights(module.entry, machine)))
     return RULES.on(machine).apply(module) or changed
 
 

@@ -13,6 +13,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.decisions import Decision, Option, cheapest
 from xla_py.hlo.indexing import VIEWS
+from xla_py.hlo.instruction import Instruction
 from xla_py.machine import costs
 from xla_py.passes.lowering.einsum import Einsum, Labelled, Labels, Upcoming
 from xla_py.passes.lowering.reductions import block_length, in_pieces
@@ -59,6 +60,8 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
 
     def copying(side: Labelled, price: float) -> float:
         uses = machine.trips if _is_loop_invariant(side) else 1
+        if _is_kept(einsum if side is einsum.rhs else einsum.swapped(), machine):
+            uses = machine.weight_uses
         return side.value.shape.size / lanes * price / uses
 
     def gathering(label: str) -> float:
@@ -75,6 +78,8 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
         rows = copying(side.lhs, machine.packing + machine.load) * _is_dequantised(side.swapped())
         if _strip_height(side, machine):
             rows += copying(side.lhs, machine.packing)
+        elif _jumps_through_rows(side, machine):
+            rows += side.lhs.value.shape.size / lanes * machine.stalled_load
         run, is_even = _contiguous_columns(side), None not in side.rhs.strides.values()
         if run > 1 and is_even:
             conflicts = _needs_packing(side, machine) and not _is_streamed(side, machine)
@@ -113,11 +118,25 @@ def _turning_price(stride: int | None, machine: Cpu) -> float:
     return max(machine.transposition, machine.packing * columns)
 
 
-def _is_loop_invariant(side: Labelled) -> bool:
-    """Whether it is a view of state that a loop only passes on, so is packed just once."""
+def _viewed(side: Labelled) -> Instruction:
     node = side.value.node
     while isinstance(node, ops.Transpose | ops.Reshape | ops.Slice | ops.Reverse | ops.Convert):
         node = node.operand
+    return node
+
+
+def _is_kept(einsum: Einsum, machine: Cpu) -> bool:
+    """Whether the columns would be packed once for many calls. A few rows read them as fast in
+    place, which needs no memory."""
+    if (source := _viewed(einsum.rhs)) not in machine.weights:
+        return False
+    is_as_wide = source.shape.nbytes >= einsum.rhs.value.shape.nbytes
+    return is_as_wide and einsum.size(einsum.rows) > machine.max_banded_rows
+
+
+def _is_loop_invariant(side: Labelled) -> bool:
+    """Whether it is a view of state that a loop only passes on, so is packed just once."""
+    node = _viewed(side)
     if not isinstance(node, ops.GetTupleElement) or not isinstance(node.operand, ops.Parameter):
         return False
     root = node.parent.root if node.parent else None
@@ -158,7 +177,8 @@ def _is_streamed(einsum: Einsum, machine: Cpu) -> bool:
         # Narrower vectors take longer over each line, which hides more of the wait for the next.
         limit = min(limit, machine.prefetched_row_bytes // machine.vector_bytes)
     is_few = einsum.size(einsum.rows) <= limit
-    return nbytes >= machine.prefetched_bytes and is_few and not _is_loop_invariant(einsum.rhs)
+    is_packed_once = _is_loop_invariant(einsum.rhs) or _is_kept(einsum, machine)
+    return nbytes >= machine.prefetched_bytes and is_few and not is_packed_once
 
 
 def _strip_height(einsum: Einsum, machine: Cpu) -> int:
@@ -173,6 +193,15 @@ def _strip_height(einsum: Einsum, machine: Cpu) -> int:
     height = min(3 * machine.tile_rows, machine.tile_rows, key=lambda height: -rows % height)
     wastes_much = -rows % height > rows // 16
     return 0 if wastes_much or pitch < 2 * machine.panel_bytes else height
+
+
+def _jumps_through_rows(einsum: Einsum, machine: Cpu) -> bool:
+    """Whether each step of the sum takes the tile's scalars from a far line of a large matrix."""
+    lhs, itemsize = einsum.lhs, einsum.total_type.itemsize
+    if not einsum.summed or lhs.value.shape.nbytes < machine.min_banded_bytes:
+        return False
+    pitch = abs(lhs.strides[einsum.summed[-1]] or 0) * itemsize
+    return pitch >= machine.far_row_bytes and einsum.size(einsum.summed) >= machine.min_run
 
 
 def _by_strips(build: _Build, einsum: Einsum, machine: Cpu) -> Labelled:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.tiles import Span
-from xla_py.hlo.index import Axis, Index
+from xla_py.hlo.index import ZERO, Axis, Index
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access, Buffer
 from xla_py.kernel.nest import Nest
@@ -53,8 +54,12 @@ def later_rows(
                 yield Prefetch(Access(read.buffer, start + i))
 
 
-def panel_to_pack(nest: Nest, axis: Axis, tile_number: Index, tiles: int) -> Iterator[Prefetch]:
-    """The lines from which the next panel will be packed, spread over this one's tiles of rows."""
+def panel_to_pack(
+    nest: Nest, axis: Axis, tile_number: Index, tiles: int, machine: Cpu
+) -> Iterator[Prefetch]:
+    """The lines from which the next panel will be packed, spread over this one's tiles of rows.
+    Where the panels are kept, they stand in for their source too."""
+    panels = next((read for read in nest.reads if read.offset.stride(axis) == 1), None)
     for hint in nest.exprs if nest.reduced_axes else ():
         if hint.op == "upcoming" and hint.args[0].op == "index":
             step, line = nest.reduced_axes[-1], CACHE_LINE * 8 // hint.detail.type.bits
@@ -63,8 +68,20 @@ def panel_to_pack(nest: Nest, axis: Axis, tile_number: Index, tiles: int) -> Ite
             row = tile_number // lines % turns * -(-step.extent // turns) + step.index // turns
             for first in range(0, lines, tiles):
                 column = (tile_number + first) % lines * line
-                offset = hint.args[0].detail.substitute({axis: column, step: row})
-                yield Prefetch(Access(hint.detail, offset))
+                source = hint.args[0].detail.substitute({axis: column, step: row})
+                kept = None
+                if machine.keeps_weights and panels and panels.offset.is_linear:
+                    kept = _line_of_next(panels, nest, axis, tile_number + first, turns)
+                yield Prefetch(Access(hint.detail, source), kept)
+
+
+def _line_of_next(panels: Access, nest: Nest, axis: Axis, turn: Index, steps: int) -> Access:
+    """Walks the next panel in the order of memory, a line for every so many steps of each turn."""
+    step, line = nest.reduced_axes[-1], CACHE_LINE * 8 // panels.buffer.type.bits
+    number = turn % (-(-axis.extent // line) * steps) * -(-step.extent // steps)
+    size = axis.extent * math.prod(each.extent for each in nest.reduced_axes)
+    start = panels.offset.substitute({axis: ZERO, step: ZERO}) + size
+    return Access(panels.buffer, start + (number + step.index // steps) * line)
 
 
 def next_panel(
@@ -73,9 +90,9 @@ def next_panel(
     """At each step, a line of the next packed panel. The tiles of rows share out its lines."""
     for read in nest.reads if len(nest.reduced_axes) == 1 else ():
         size, (step,) = read.buffer.type.bits // 8, nest.reduced_axes
-        panel, line = step.extent * axis.extent, CACHE_LINE // size
+        panel = step.extent * axis.extent
         is_packed = read.offset.stride(axis) == 1 and read.offset.stride(step) == axis.extent
         has_next = rows not in read.axes and panel in map(read.offset.stride, nest.axes)
-        if is_packed and has_next and read.buffer.size * size >= machine.prefetched_bytes:
-            column = tile_number % -(-axis.extent // line) * line
-            yield Prefetch(Access(read.buffer, read.offset - axis.index + panel + column))
+        is_large = read.buffer.size * size >= machine.prefetched_bytes
+        if is_packed and has_next and is_large and read.offset.is_linear:
+            yield Prefetch(_line_of_next(read, nest, axis, tile_number, 1))

@@ -72,7 +72,7 @@ def reduce_within_lanes(
             if shape.rows:
                 number = tile[shape.rows].start // shape.height
                 tiles = shape.rows.extent // shape.height
-                if ahead := list(panel_to_pack(rows[0], axis, number, tiles)):
+                if ahead := list(panel_to_pack(rows[0], axis, number, tiles, machine)):
                     prefetches += ahead
                 elif tiles >= 4:
                     prefetches += next_panel(nest, axis, shape.rows, number, machine)
