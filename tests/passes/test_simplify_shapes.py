@@ -270,3 +270,45 @@ def test_a_bitcast_is_a_reshape_only_between_row_major_arrays():
     text = "x = f32[2,3]{0,1} parameter(0) ROOT r = f32[3,2]{1,0} bitcast(x)"
     check_unchanged("simplify", text)
     assert_matches(simplified(text.replace("{0,1}", "{1,0}")), ops.Reshape)
+
+
+def test_only_the_wanted_elements_are_computed():
+    text = """
+        x = f32[4,50] parameter(0)
+        y = f32[4,50] exponential(x)
+        z = f32[4,50] add(y, x)
+        s = f32[4,5] slice(z), slice={[0:4], [5:10]}"""
+    root = simplified(text)
+    assert isinstance(root, ops.Add) and root.operands[0].dims == (4, 5)
+    check_unchanged("simplify", text + "\nROOT r = (f32[4,5], f32[4,50]) tuple(s, z)")
+
+
+PARTS = """
+    x = f32[6,2] parameter(0)
+    a = f32[6,1] slice(x), slice={{[0:6], [{}]}}
+    b = f32[6,1] slice(x), slice={{[0:6], [{}]}}
+    re = f32[2,3] reshape(a)
+    im = f32[2,3] reshape(b)
+    c = f32[] constant(3)
+    d = f32[] constant({})
+    cs = f32[2,3] broadcast(c), dimensions={{}}
+    ds = f32[2,3] broadcast(d), dimensions={{}}
+    p = f32[2,3] multiply(re, cs)
+    q = f32[2,3] {}(im, ds)
+    u = f32[2,6] concatenate(re, p), dimensions={{1}}
+    v = f32[2,6] concatenate(im, q), dimensions={{1}}
+    u1 = f32[2,6,1] reshape(u)
+    v1 = f32[2,6,1] reshape(v)
+    ROOT y = f32[2,6,2] concatenate(u1, v1), dimensions={{2}}"""
+
+
+def test_parts_that_are_treated_alike_stay_interleaved():
+    assert "slice" not in str(check("simplify", PARTS.format("0:1", "1:2", 3, "multiply")))
+
+
+@pytest.mark.parametrize(
+    "differences",
+    [("1:2", "0:1", 3, "multiply"), ("0:1", "1:2", 5, "multiply"), ("0:1", "1:2", 3, "add")],
+)
+def test_parts_that_differ_do_not(differences):
+    check_unchanged("simplify", PARTS.format(*differences))

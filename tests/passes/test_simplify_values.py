@@ -208,3 +208,20 @@ def test_dynamic_sizes_are_left_alone():
         some = f32[<=4] set-dimension-size(x, n), dimensions={0}
         ROOT r = f32[<=4] reverse(some), dimensions={0}"""
     check(xla_py.passes.OPTIMIZATIONS, text, text, arguments=[np.ones(4, np.float32), np.int32(2)])
+
+
+@pytest.mark.parametrize("direction", ["EQ", "NE", "LT", "LE", "GT"])
+@pytest.mark.parametrize("offset", [0.5, 0])
+def test_a_positive_float_is_not_zero(direction, offset):
+    text = f"""
+        x = f32[] parameter(0)
+        size = f32[] abs(x)
+        offset = f32[] constant({offset})
+        sum = f32[] add(size, offset)
+        root = f32[] sqrt(sum)
+        zero = f32[] constant(0)
+        ROOT y = pred[] compare(root, zero), direction={direction}"""
+    if offset and direction != "GT":  # NaN is not greater.
+        assert isinstance(check("simplify", text).entry.root, ops.Constant)
+    else:
+        check_unchanged("simplify", text)

@@ -81,6 +81,28 @@ def compare_converted_pred(node: ops.Compare) -> Instruction | None:
     return flag if (number == 1) == (node.direction == "EQ") else ops.Not(flag)
 
 
+@RULES.rule(ops.Compare)
+def compare_with_bound(node: ops.Compare) -> Instruction | None:
+    """A float that is positive or NaN, such as |x| + 1, is never zero or less."""
+    lhs, rhs = node.operands
+    if node.direction not in ("EQ", "NE", "LT", "LE") or node.is_total_order:
+        return None
+    bound = uniform_number(rhs)
+    if isinstance(bound, float) and bound <= 0 and _is_positive(lhs):
+        return full_like(node, node.direction == "NE")
+    return None
+
+
+def _is_positive(node: Instruction) -> bool:
+    while type(node) is ops.Sqrt:
+        node = node.operands[0]
+    if type(node) not in (ops.Add, ops.Maximum) or not (uniform_number(node.operands[1]) or 0) > 0:
+        return False
+    x = node.operands[0]
+    is_square = type(x) is ops.Multiply and x.operands[0] is x.operands[1]
+    return type(node) is ops.Maximum or type(x) in (ops.Abs, ops.Exponential) or is_square
+
+
 @RULES.rule(ops.Select)
 def known_choice(node: ops.Select) -> Instruction | None:
     flag, on_true, on_false = node.operands

@@ -53,6 +53,18 @@ def slice_before_broadcast(node: ops.Slice) -> Instruction | None:
 
 
 @RULES.rule(ops.Slice)
+def slice_before_arithmetic(node: ops.Slice) -> Instruction | None:
+    """Only the elements that are wanted are computed, even if they must then be stored."""
+    inner = node.operand
+    if not isinstance(inner, ops.Elementwise) or 2 * node.shape.size > inner.shape.size:
+        return None
+    if len(inner.users) > 1 or (inner.parent and inner is inner.parent.root):
+        return None
+    parts = {x: sliced(x, node.slice) if x.dims else x for x in inner.operands}
+    return inner.clone([parts[x] for x in inner.operands], node.shape.with_layout(None))
+
+
+@RULES.rule(ops.Slice)
 def slice_of_pieces(node: ops.Slice) -> Instruction | None:
     """A slice of a concatenate is made from the pieces that it touches."""
     whole = node.operand
@@ -115,12 +127,12 @@ def pad_that_only_crops(node: ops.Pad) -> Instruction | None:
 def join_equal_fills(node: Instruction) -> Instruction | None:
     """Pieces and padding that are one scalar throughout make a broadcast of it."""
     first = uniform_scalar(node.operands[0])
-    if first and all(_same_bits(first, uniform_scalar(piece)) for piece in node.operands[1:]):
+    if first and all(same_bits(first, uniform_scalar(piece)) for piece in node.operands[1:]):
         return filled(first, node.dims)
     return None
 
 
-def _same_bits(a: Instruction, b: Instruction | None) -> bool:
+def same_bits(a: Instruction, b: Instruction | None) -> bool:
     if isinstance(a, ops.Constant) and isinstance(b, ops.Constant) and has_value(a):
         return a.literal.fingerprint() == b.literal.fingerprint()
     return a is b
