@@ -42,7 +42,7 @@ def test_a_softmax_is_one_kernel_that_stores_its_exponentials():
         (1000, {}, 1),
         (1 << 16, {}, 16),
         (1 << 16, {"fork_ns": 1e6}, 1),
-        (1 << 16, {"l1_bytes": 1 << 20, "cores": 2}, 4),
+        (1 << 20, {"l1_bytes": 1 << 20, "cores": 16}, 32),
         (1 << 20, {}, 256),
         (1 << 20, {"l1_bytes": 1 << 20}, 16),
     ],
@@ -187,4 +187,4 @@ def test_with_more_cores_than_panels_a_product_is_cut_both_ways(side):
         assert machine.cores == (32 if cores < 64 else 64)
         launches = launches_in(cpu.lower(module.clone(), machine).plan.steps)
         assert min(launch.kernel.blocks for launch, _ in launches) >= machine.cores
-    assert with_cores(AVX512, 2) == AVX512
+    assert [with_cores(AVX512, count).cores for count in (1, 3, 6)] == [2, 2, 4]

@@ -158,8 +158,13 @@ class Machine:
     @property
     def slab_bytes(self) -> int:
         """The most that a block of an array between two fusions should take: half of the second
-        cache or, where that is small, an eighth of a core's share of the third."""
-        return max(self.l2_bytes // 2, self.l3_bytes // self.cores // 8)
+        cache, or a quarter of a core's share of the third, which at least eight cores share."""
+        return max(self.l2_bytes // 2, self.l3_bytes // max(self.cores, 8) // 4)
+
+    @property
+    def shared_blocks(self) -> int:
+        """Two for each core, and more for a few, so that a late one holds the others up less."""
+        return max(2 * self.cores, 16)
 
     @property
     def block_bytes(self) -> int:

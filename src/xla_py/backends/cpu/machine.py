@@ -209,8 +209,8 @@ def cpu_named(name: str, architecture: str | None = None) -> Cpu:
 
 
 def with_cores(cpu: Cpu, count: int) -> Cpu:
-    """Planning for a power of two cuts arrays evenly. Fewer cores than usual gain nothing by it."""
-    return replace(cpu, cores=min(max(1 << count.bit_length() - 1, Cpu.cores), _MAX_CORES))
+    """Planning for a power of two cuts arrays evenly."""
+    return replace(cpu, cores=min(max(1 << count.bit_length() - 1, 2), _MAX_CORES))
 
 
 def with_listed_caches(cpu: Cpu, folder: Path) -> Cpu:

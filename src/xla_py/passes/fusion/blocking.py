@@ -116,8 +116,9 @@ def _ideal_blocks(grains: Sequence[Grain], rows: int, machine: Machine) -> float
         nanoseconds / (4 * machine.block_ns),  # Or handing them out would show.
         *(grain.points / grain.wish.best for grain in _significant(grains)),
     )
-    # Two for each core, so that a late one holds the others up less.
-    for_the_cores = min(2 * machine.cores, nanoseconds / machine.fork_ns, most_blocks(grains, rows))
+    for_the_cores = min(
+        machine.shared_blocks, nanoseconds / machine.fork_ns, most_blocks(grains, rows)
+    )
     return max(for_the_cache, for_the_cores, 1)
 
 

@@ -64,8 +64,9 @@ class Grouping:
             needed = blocks_needed(kernel.grains, machine)
             if blocks < min(needed, most_blocks(kernel.grains, kernel.rows)):
                 return "too few blocks would be left for the cores"
-        # An array that no cache holds gains from blocks of any size that one does.
-        limit = machine.slab_bytes * (4 if widest >= machine.uncached_bytes else 1)
+        limit = machine.slab_bytes
+        if widest >= machine.uncached_bytes:  # It gains from blocks of any size that a cache holds.
+            limit = 2 * max(limit, machine.l2_bytes)
         return "a block would not stay in cache" if widest > limit * blocks else ""
 
     def block_rows(self, grains: list[Grain], rows: int) -> int:

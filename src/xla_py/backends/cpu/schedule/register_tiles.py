@@ -78,6 +78,8 @@ def _product_tile(rows: Axis, vectors: int, room: int, machine: Cpu) -> Register
     width = tile_size(vectors, max(registers // 8, min(machine.chains, room // rows.extent)))
     # Beside the totals, registers hold one step's vectors and one scalar.
     tallest = max(1, min(machine.max_tile_rows, room // width, (registers - width - 1) // width))
+    if rows.extent == tallest + 1 and width == 4:
+        return RegisterTile(width // 2, rows, rows.extent)  # Two low tiles would wait for loads.
     even = tile_size(rows.extent, tallest)
     # A height that divides the rows needs no second tile for the rest, but may be too low.
     waits_for_loads = even * width < registers * 5 // 8 and rows.extent >= 4 * tallest

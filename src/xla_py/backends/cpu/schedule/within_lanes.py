@@ -61,6 +61,10 @@ def reduce_within_lanes(
     sizes = {shape.rows: shape.height} if shape.rows else {}
     sizes |= {axis: shape.width * lane.extent} if axis else {}
 
+    order = _loop_order(nest, axis, shape.rows, machine)
+    if bands:
+        order.sort(key=lambda a: (reused_across(nest, a, axis) and a not in bands.axes, a is axis))
+
     def one_tile(tile: Tile) -> Sequence[Statement]:
         rows = unrolled(nest, shape.rows, tile[shape.rows]) if shape.rows else [nest]
         strip = tile[axis] if axis else None
@@ -70,8 +74,7 @@ def reduce_within_lanes(
         elif axis and strip and reduction_of(nest).is_product and not steps.unrolled:
             prefetches += next_strip(rows[0], axis, strip, machine)
             if shape.rows:
-                number = tile[shape.rows].start // shape.height
-                tiles = shape.rows.extent // shape.height
+                number, tiles = _place_among_tiles(order, nest, axis, shape, tile)
                 if ahead := list(panel_to_pack(rows[0], axis, number, tiles, machine)):
                     prefetches += ahead
                 elif tiles >= 4:
@@ -79,10 +82,20 @@ def reduce_within_lanes(
         in_tile = [vector.nest for row in rows for vector in vectors(row, axis, strip, lane)]
         return _sum_and_store(in_tile, steps, prefetches, bands.number if bands else ZERO)
 
-    order = _loop_order(nest, axis, shape.rows, machine)
-    if bands:
-        order.sort(key=lambda a: (reused_across(nest, a, axis) and a not in bands.axes, a is axis))
     return tiled_loops(order, sizes, one_tile)
+
+
+def _place_among_tiles(
+    order: Sequence[Axis], nest: Nest, axis: Axis, shape: RegisterTile, tile: Tile
+) -> tuple[Index, int]:
+    """A tile's number among those that read the same columns in turn, and how many they are."""
+    assert shape.rows
+    number, tiles = tile[shape.rows].start // shape.height, shape.rows.extent // shape.height
+    for outer in reversed(order[: order.index(shape.rows)]):
+        if outer is axis or not reused_across(nest, outer, axis):
+            break
+        number, tiles = outer.index * tiles + number, outer.extent * tiles
+    return number, tiles
 
 
 def _sum_and_store(
