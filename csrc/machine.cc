@@ -5,6 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#else
+#include <sys/auxv.h>
+#endif
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -85,6 +91,30 @@ int UsableCpus() {
     apply(ReadLimit(folder + "cpu.cfs_quota_us"), ReadLimit(folder + "cpu.cfs_period_us"));
   }
   return std::max(1, static_cast<int>(cpus));
+}
+
+std::string DescribeCpu() {
+  std::string text;
+  const auto add = [&](unsigned long number) { text += std::to_string(number) + "."; };
+#if defined(__x86_64__)
+  // The model and its features; the registers that the system saves; its name; its caches.
+  constexpr unsigned kLeaves[][2] = {{1, 0},          {7, 0},          {7, 1},
+                                     {0xd, 0},        {0x80000001, 0}, {0x80000002, 0},
+                                     {0x80000003, 0}, {0x80000004, 0}, {0x80000006, 0}};
+  for (const auto [leaf, part] : kLeaves) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    __get_cpuid_count(leaf, part, &a, &b, &c, &d);
+    for (const unsigned word : {a, leaf == 1 ? 0 : b, c, d}) add(word);  // That names one core.
+  }
+#else
+  add(getauxval(AT_HWCAP));
+  add(getauxval(AT_HWCAP2));
+  unsigned long model = 0;
+  if (const File file = Open("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1")) {
+    if (std::fscanf(file.get(), "%lx", &model) == 1) add(model);
+  }
+#endif
+  return text;
 }
 
 int CurrentCpu() { return sched_getcpu(); }

@@ -7,6 +7,7 @@
 
 #include <cfenv>
 #include <cstddef>
+#include <string>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -16,6 +17,9 @@ namespace xla_py {
 
 // The CPUs in the affinity mask, or the cgroup's quota rounded up if that is less.
 int UsableCpus();
+
+// Differs between processors whose instructions or caches do.
+std::string DescribeCpu();
 
 // The CPU that this thread is on, or -1.
 int CurrentCpu();

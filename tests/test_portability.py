@@ -6,13 +6,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LINUX_ONLY = re.compile(
     r"/proc/|/sys/[a-z]+/|<linux/|futex|sched_[gs]etaffinity|MADV_|mincore|mremap|memfd|prctl|gettid"
-    r"|sem_init|\.so\.\d|cpu\.elf\b"
+    r"|sem_init|\.so\.\d|loading\.elf\b"
 )
 
 
 def test_only_the_listed_files_need_linux():
     table = (ROOT / "CONTRIBUTING.md").read_text().partition("## Porting")[2]
-    listed = re.findall(r"`((?:csrc|backends)/[^`]+)`", table)
+    listed = re.findall(r"`((?:csrc|backends|runtime)/[^`]+)`", table)
     sources = [
         path.relative_to(ROOT).as_posix()
         for folder in ("csrc", "src")

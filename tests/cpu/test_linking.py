@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from xla_py.backends.cpu.emission import to_object
-from xla_py.backends.cpu.linking import Image
 from xla_py.backends.cpu.target import Target, host_architecture
+from xla_py.runtime.loading.linking import Image
 
 HALF = """
 @padding = constant [9000 x i8] zeroinitializer

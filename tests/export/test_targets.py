@@ -3,9 +3,10 @@
 import pytest
 
 import xla_py
-from xla_py.backends.cpu import cpu_named, current_cpu, jit
+from xla_py.backends.cpu import cpu_named, current_cpu
 from xla_py.backends.cpu.emission import to_object
 from xla_py.backends.cpu.target import Target
+from xla_py.runtime.loading import jit
 
 
 @pytest.mark.parametrize(

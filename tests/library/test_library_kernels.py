@@ -11,13 +11,14 @@ import pytest
 
 import xla_py
 from xla_py.backends.binding import bind_custom_call
-from xla_py.backends.cpu.library import prepare
+from xla_py.backends.cpu import current_cpu
 from xla_py.errors import ExecutionError
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value
 from xla_py.hlo.reference.conversion import total_order
 from xla_py.hlo.shape import Shape
 from xla_py.passes.library.calls import call
+from xla_py.runtime.library import prepare
 
 
 def run(target, arrays, results, **attributes):
@@ -26,7 +27,7 @@ def run(target, arrays, results, **attributes):
     ]
     shapes = [Shape(dtype, dims) for dtype, dims in results]
     node = call(target, operands, shapes, **attributes)[0].node.operand
-    prepare(target)
+    prepare(target, current_cpu().vector_bytes)
     return bind_custom_call(node).as_function()(*arrays)
 
 

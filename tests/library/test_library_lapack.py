@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from xla_py.backends.binding import bind_custom_call
-from xla_py.backends.cpu.library import prepare
+from xla_py.backends.cpu import current_cpu
 from xla_py.backends.interpreter.lapack import TARGETS
 from xla_py.errors import ExecutionError
 from xla_py.hlo import ops
 from xla_py.hlo.attributes import OperandAlias
 from xla_py.hlo.shape import Shape
 from xla_py.runtime import custom_calls
+from xla_py.runtime.library import prepare
 
 pytestmark = pytest.mark.filterwarnings("error")
 each_type = pytest.mark.parametrize("dtype", [*map(np.dtype, "fdFD")], ids=str)
@@ -49,7 +50,7 @@ def node_of(name, operands, results, alias=None, **attributes):
             name = {"or": "un", "sy": "he"}.get(name[:2], name[:2]) + name[2:]
         name = f"lapack_{'sdcz'['fdFD'.index(dtype.char)]}{name}_ffi"
     config = (f"{k} = {ord(v) if isinstance(v, str) else v:d} : ui8" for k, v in attributes.items())
-    prepare(name)
+    prepare(name, current_cpu().vector_bytes)
     return ops.CustomCall(
         *(ops.Parameter(number=i, shape=shape(x)) for i, x in enumerate(operands)),
         shape=Shape.tuple_of(map(shape, results)),

@@ -10,9 +10,9 @@ from scipy.linalg import cython_lapack
 from test_library_lapack import node_of
 
 from xla_py.backends.binding import bind_custom_call
-from xla_py.backends.cpu.library import lapack
 from xla_py.backends.interpreter.lapack import call
 from xla_py.errors import ExecutionError, UnsupportedError
+from xla_py.runtime.library import lapack
 
 V, N, S, L = b"VNSL"
 

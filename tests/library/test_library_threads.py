@@ -12,8 +12,8 @@ from scipy.linalg import cython_lapack
 from test_library_lanes import eigh, qr, run, svd
 from test_library_lapack import info, positive_definite, random
 
-from xla_py.backends.cpu.library import lapack, serial_blas
 from xla_py.runtime import custom_calls, threads
+from xla_py.runtime.library import lapack, serial_blas
 
 F64 = np.dtype("d")
 SCIPY = ctypes.CDLL(cython_lapack.__file__)

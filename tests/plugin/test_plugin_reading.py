@@ -1,4 +1,4 @@
-"""The way from StableHLO to a module: its cache, and large constants."""
+"""The way from StableHLO to a module: large constants."""
 
 import numpy as np
 import pytest
@@ -7,28 +7,6 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 from xla_py.jax import conversion  # noqa: E402
-from xla_py.jax.plugin import reading  # noqa: E402
-
-
-@pytest.fixture
-def conversions(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_PY_CACHE")
-    monkeypatch.setenv("XLA_PY_CACHE_DIR", str(tmp_path))
-    programs, real = [], reading._convert
-    monkeypatch.setattr(reading, "_convert", lambda x: programs.append(x) or real(x))
-    return programs
-
-
-def test_a_program_is_converted_once_unless_its_entry_is_damaged(conversions, tmp_path):
-    x = jax.device_put(np.float32([1, 2]), jax.devices("xla_py")[0])
-    assert jax.jit(lambda x: x * x + 3)(x).tolist() == [4, 7]
-    (program,) = conversions
-    first = reading.read(program)
-    assert len(conversions) == 1
-    (entry,) = (tmp_path / "jax").iterdir()
-    entry.write_bytes(entry.read_bytes().replace(b"multiply", b"subtract"))
-    assert reading.read(program).text == first.text
-    assert len(conversions) == 2
 
 
 @pytest.mark.parametrize(

@@ -45,13 +45,13 @@ def test_loading_compiles_nothing(compiled, device):
 
 def test_code_from_another_compiler_is_made_again(compiled, device, monkeypatch):
     data = compiled.runtime_executable().serialize()
-    monkeypatch.setattr("xla_py.backends.cpu.saving.fingerprint", lambda: "a later release")
+    monkeypatch.setattr("xla_py.jax.plugin.reuse._fingerprint", lambda: "a later release")
     assert check(data, device, compiled(X, X)) == 1
 
 
 def test_code_for_another_machine_is_made_again(compiled, device, monkeypatch):
     data = compiled.runtime_executable().serialize()
-    monkeypatch.setattr("xla_py.backends.cpu.saving.current_cpu", lambda: "another CPU")
+    monkeypatch.setattr("xla_py.jax.plugin.reuse._machine", lambda: "another CPU")
     assert check(data, device, compiled(X, X)) == 1
 
 

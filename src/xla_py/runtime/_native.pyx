@@ -44,6 +44,10 @@ def set_num_threads(int threads):
     csrc.SetNumThreads(threads)
 
 
+def describe_cpu():
+    return csrc.DescribeCpu().decode()
+
+
 def new_run_id():
     return csrc.NewRunId()
 

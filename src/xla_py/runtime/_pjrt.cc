@@ -125,7 +125,7 @@ py::capsule Loan(std::vector<Storage> storage) {
   return py::capsule(new std::vector<Storage>(std::move(storage)), +end);
 }
 
-// The classes that these three take are in `xla_py.jax.plugin.runners`.
+// The classes that these three take are in `xla_py.jax.plugin.runners` and `other_runners`.
 std::unique_ptr<Runner> RunnerOfCode(const py::object& given) {
   const py::object parts = given.attr("parts");
   const Reference held = Hold(given);
@@ -224,15 +224,16 @@ Peers PeersOf(const py::object& given) {
           }};
 }
 
-// `compiled` is a `xla_py.jax.plugin.compiler.Compiled`.
+// `compiled` is a `xla_py.jax.plugin.compiled.Compiled`.
 std::shared_ptr<Executable> ExecutableOf(const py::object& compiled, size_t devices) {
-  const py::object runner = compiled.attr("runner"), placement = compiled.attr("placement");
-  const py::object needs = runner.attr("needs");
+  const py::object request = compiled.attr("request"), placement = request.attr("placement");
+  const py::object runner = compiled.attr("runner"), needs = runner.attr("needs");
+  const py::object description = compiled.attr("description");
   const auto executable = std::make_shared<Executable>();
-  executable->name = Field<std::string>(compiled, "name");
-  executable->options = Field<std::string>(compiled, "options");
+  executable->name = Field<std::string>(description, "name");
+  executable->options = Field<std::string>(request, "options");
   const std::hash<std::string_view> hash;
-  executable->fingerprint = std::to_string(hash(Field<py::bytes>(compiled, "program"))) + "-" +
+  executable->fingerprint = std::to_string(hash(Field<py::bytes>(request, "program"))) + "-" +
                             std::to_string(hash(executable->options));
   executable->runner = RunnerOf(runner, devices);
   executable->arena_bytes = Field<size_t>(needs, "arena_bytes");
@@ -243,10 +244,10 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled, size_t devi
     executable->packings.push_back({Field<int64_t>(each, "argument"), Field<size_t>(each, "nbytes"),
                                     Field<std::string>(each, "recipe")});
   }
-  executable->has_effects = Field<bool>(compiled, "has_effects");
-  executable->donated = Field<Integers>(compiled, "donated");
-  executable->parameters = PortsOf(compiled.attr("parameters"));
-  executable->results = PortsOf(compiled.attr("results"));
+  executable->has_effects = Field<bool>(description, "has_effects");
+  executable->donated = Field<Integers>(description, "donated");
+  executable->parameters = PortsOf(description.attr("parameters"));
+  executable->results = PortsOf(description.attr("results"));
   executable->replicas = Field<size_t>(placement, "replicas");
   executable->partitions = Field<size_t>(placement, "partitions");
   executable->device_ids = Field<Integers>(placement, "device_ids");

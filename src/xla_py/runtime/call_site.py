@@ -44,7 +44,7 @@ class CallDescription:
 class CallSite:
     def __init__(self, target: Target, call: CallDescription, packs: bool = True) -> None:
         """`packs` is false if the buffers are not in host memory, and so the caller packs them."""
-        self._target, self._call = target, call
+        self._target, self.description = target, call
         self._python: _PythonTarget | None = None
         typed = call.api_version == TYPED_FFI
         operands, results = call.buffer_types()
@@ -80,7 +80,7 @@ class CallSite:
 
     def as_function(self, seat: Seat | None = None) -> Callable[..., Any]:
         """The call as a function of NumPy arrays, which it leaves unchanged."""
-        call = self._call
+        call = self.description
         program = _native.Program(
             _native.CALL_ONLY_SITE,
             call.operands,
@@ -101,7 +101,7 @@ class CallSite:
                 raise cause  # Such as KeyboardInterrupt, which nobody should have to unwrap.
             message = f"{type(cause).__name__}: {cause}"
         raise ExecutionError(
-            f"{self._call.label} failed: {message}", self._call.location, code=code
+            f"{self.description.label} failed: {message}", self.description.location, code=code
         ) from cause
 
 
@@ -111,14 +111,14 @@ class _PythonTarget:
     def __init__(
         self, function: Callable[..., object], call: CallDescription, keywords: dict[str, Any]
     ) -> None:
-        self._function, self._call, self._keywords = function, call, keywords
+        self._function, self.description, self._keywords = function, call, keywords
         self.exceptions: dict[int, BaseException] = {}
         """By thread. `_host.cc` puts them here."""
 
     def __call__(self, addresses: list[int], owner: object) -> None:
         remaining = iter(addresses)
-        operands = tuple(_view(spec, remaining, owner) for spec in self._call.operands)
-        out = _view(self._call.result, remaining, owner)
+        operands = tuple(_view(spec, remaining, owner) for spec in self.description.operands)
+        out = _view(self.description.result, remaining, owner)
         returned = self._function(out, *_read_only(operands), **self._keywords)
         if not _is_within(returned, out):
             raise TypeError("the target returned an array; it must write into `out` instead")

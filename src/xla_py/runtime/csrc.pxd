@@ -28,6 +28,7 @@ cdef extern from "allocator.h" namespace "xla_py" nogil:
 
 
 cdef extern from "machine.h" namespace "xla_py" nogil:
+    string DescribeCpu()
     size_t AvailableMemory()
 
 

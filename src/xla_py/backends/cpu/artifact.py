@@ -3,22 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from xla_py.hlo.ops import CustomCall
 from xla_py.hlo.types import Array
-
-ENTRY_SYMBOL = "xla_py_entry"
-
-
-class Packing(NamedTuple):
-    """An array that each call makes from one weight alone. `runtime/_pjrt.cc` reads this."""
-
-    argument: int
-    """-1 for a constant."""
-    nbytes: int
-    recipe: str
-    """Equal ones make equal arrays, in any program."""
+from xla_py.runtime.loading.program import Packing
 
 
 @dataclass(frozen=True)

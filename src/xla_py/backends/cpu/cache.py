@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from xla_py.backends import cpu
-from xla_py.backends.cpu.artifact import Artifact, Packing
+from xla_py.backends.cpu.artifact import Artifact
 from xla_py.backends.cpu.fingerprint import fingerprint, is_ours
 from xla_py.backends.cpu.kernel_cache import KernelCache
 from xla_py.errors import XlaError
@@ -24,6 +24,7 @@ from xla_py.hlo.module import Module
 from xla_py.hlo.parser import parse_hlo
 from xla_py.hlo.types import Array
 from xla_py.passes import Pass
+from xla_py.runtime.loading.program import Packing
 from xla_py.support.cache_files import (
     SUFFIX,
     cache_folder,
@@ -35,7 +36,7 @@ from xla_py.support.cache_files import (
 
 __all__ = ["cache_folder", "compile_cached"]
 
-MAX_BYTES = 416 << 20
+MAX_BYTES = 320 << 20
 
 _SWEEP_BYTES = 1 << 20
 

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from xla_py.backends.cpu.artifact import ENTRY_SYMBOL
 from xla_py.backends.cpu.effort import Effort
 from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
@@ -40,6 +39,7 @@ from xla_py.passes.planning.plan import (
     While,
     without_void_moves,
 )
+from xla_py.runtime.loading.jit import ENTRY_SYMBOL
 
 # Offsets in XlaPyContext, and a status, from xla_py/context.h.
 _PARALLEL_FOR, _CONSTANTS, _CALL_SITES, _CANCEL = 0, 8, 16, 24

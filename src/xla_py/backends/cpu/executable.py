@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xla_py.backends.binding import bind_custom_call, spec_of
-from xla_py.backends.cpu import jit, library
 from xla_py.backends.cpu.artifact import Artifact
+from xla_py.backends.cpu.machine import current_cpu
 from xla_py.backends.executable import Executable
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.device_groups import Grid
 from xla_py.hlo.module import Module
 from xla_py.runtime import get_num_threads
-from xla_py.runtime._native import Program
+from xla_py.runtime.loading.program import LoadedProgram, NativeCode
 
 _BRIEF_WORK = 32768
 """Work on so few bytes takes microseconds, so the call may as well keep the GIL."""
@@ -35,36 +35,31 @@ _LINEAR_OPS = (
 )
 
 
-class NativeExecutable(Program, Executable):
-    """`Program` comes first, so that a call goes straight to C."""
+class NativeExecutable(LoadedProgram, Executable):
+    """The program comes first, so that a call goes straight to C."""
 
-    def __init__(
-        self, module: Module, compiler: Callable[[Module], Artifact], has_loops: bool = False
-    ) -> None:
-        """`has_loops` is for a module that only stands in for the one that was compiled."""
+    def __init__(self, module: Module, compiler: Callable[[Module], Artifact]) -> None:
         Executable.__init__(self, module)
         computations = module.computations
-        brief = _work(computations) <= _BRIEF_WORK
-        nodes = (node for each in computations for node in each)
-        self.has_loops = has_loops or any(isinstance(node, ops.While) for node in nodes)
+        is_brief = _work(computations) <= _BRIEF_WORK
+        self.has_loops = any(isinstance(node, ops.While) for each in computations for node in each)
         self.artifact = artifact = compiler(module)
-        for node in artifact.call_sites:
-            library.prepare(node.custom_call_target)
-        call_sites = [bind_custom_call(node) for node in artifact.call_sites]
-        self._code = jit.LoadedCode(artifact.objects)
-        Program.__init__(
-            self,
-            self._code.address,
+        sites = [bind_custom_call(node) for node in artifact.call_sites]
+        names = (node.custom_call_target for node in artifact.call_sites)
+        native = NativeCode(
+            artifact.objects,
+            artifact.constants,
+            [(name, site.description) for name, site in zip(names, sites, strict=True)],
             self._parameter_specs,
             spec_of(self.signature.result),
-            constants=artifact.constants,
-            call_sites=call_sites,
-            arena_bytes=artifact.arena_bytes,
-            worker_bytes=artifact.worker_bytes,
-            donations=artifact.donations,
-            loops=self.has_loops,
-            brief=brief and not call_sites,
+            artifact.arena_bytes,
+            artifact.worker_bytes,
+            artifact.donations,
+            artifact.packings,
+            self.has_loops,
+            current_cpu().vector_bytes,
         )
+        LoadedProgram.__init__(self, native, sites, is_brief)
 
     def run_together(self, grid: Grid, arguments: Sequence[Sequence[Any]]) -> list[Any]:
         from xla_py.backends.cpu.replicas.threads import run_together

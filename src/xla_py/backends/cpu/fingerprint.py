@@ -6,20 +6,17 @@ import copy
 import functools
 import hashlib
 import importlib
-import os
 import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-import llvmlite
-import ml_dtypes
-import numpy as np
+from llvmlite.binding import llvm_version_info
 
 from xla_py.passes.rules import RuleSet
+from xla_py.support.release import release_digest
 
 _PACKAGES = (
     "xla_py.hlo",
@@ -66,7 +63,9 @@ class _Snapshot:
         except _Foreign:
             return
         text = "\n".join([texts[id(x)] for x in definitions])
-        self.digest = hashlib.sha256(f"{_release()} {text}".encode()).hexdigest()
+        self.digest = hashlib.sha256(
+            f"{release_digest()} {llvm_version_info} {text}".encode()
+        ).hexdigest()
 
     def _mutable(self) -> list[object]:
         return [*self._tables, *(rules.entries for rules in self._rule_sets)]
@@ -92,18 +91,6 @@ def fingerprint() -> str | None:
 
 def is_ours(code: object) -> bool:
     return _home(code).partition(".")[0] in _LIBRARIES
-
-
-@functools.cache
-def _release() -> str:
-    versions = [library.__version__ for library in (llvmlite, np, ml_dtypes)]
-    digest = hashlib.sha256(repr((versions, llvmlite.binding.llvm_version_info)).encode())
-    tree = os.walk(Path(__file__).parents[2])
-    for source in sorted(f"{at}/{name}" for at, _, names in tree for name in names):
-        if source.endswith(".py"):
-            with open(source, "rb", buffering=0) as stream:
-                digest.update(stream.readall())
-    return digest.hexdigest()
 
 
 def _values() -> list[tuple[object, ...]]:

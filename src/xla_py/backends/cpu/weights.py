@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xla_py.backends.cpu.artifact import Packing
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
@@ -29,6 +28,7 @@ from xla_py.passes.planning.plan import (
     launches_in,
     steps_in,
 )
+from xla_py.runtime.loading.program import Packing
 
 Origin = Instruction | LiveArray
 """What a fusion reads: another fusion of its kernel, or an array from outside."""

@@ -24,10 +24,6 @@ class Placement(NamedTuple):
 def placement_of(options: bytes) -> Placement:
     """`options` is a CompileOptionsProto."""
     replicas, partitions, assignment = private.read_compile_options(options)
-    if partitions > 1:
-        from xla_py.jax import partitioners
-
-        partitioners.register()
     columns = [
         protos.packed_integers(column, 1)
         for column in protos.fields(assignment, _COMPUTATION_DEVICES)

@@ -15,6 +15,7 @@ from xla_py.jax.private import backends, colocated, distributed, partitioning
 
 if TYPE_CHECKING:
     from xla_py.backends import Backend
+    from xla_py.jax.plugin.compiled import Compiled
     from xla_py.jax.plugin.processes.transport import Job
 
 _CPU_KIND = "xla_py cpu"
@@ -172,20 +173,36 @@ def _costs_as_written(program: bytes) -> dict[str, float]:
 
 
 def _compile(name: str, known_as: str, job: Job | None, program: bytes, options: bytes) -> object:
-    from xla_py.jax.plugin.compiler import Request, compile_program
+    from xla_py.runtime.environment import compiling
 
     global compilations
     compilations += 1
-    return compile_program(Request(name, known_as, backend_of(name), program, options, job))
+    flags.check_option_names(options)
+    with compiling():  # The imports, too, make many objects that a collector would walk.
+        from xla_py.jax.plugin import reuse
+        from xla_py.jax.plugin.compiled import Request
+
+        return _dumped(reuse.found_or_compiled(Request(name, known_as, program, options, job)))
 
 
 def _load_executable(
     name: str, known_as: str, job: Job | None, data: bytes, new_options: bytes
 ) -> object:
-    from xla_py.jax.plugin import saved
-    from xla_py.jax.plugin.compiler import Request, restore
+    from xla_py.jax.plugin import reuse, saved
+    from xla_py.jax.plugin.compiled import Request
+    from xla_py.runtime.environment import compiling
 
     contents = saved.read(data)
     program, options = contents.program, new_options or contents.options
-    request = Request(name, known_as, backend_of(name), program, options, job)
-    return restore(request, contents) or _compile(name, known_as, job, program, options)
+    with compiling():
+        found = reuse.restored(Request(name, known_as, program, options, job), contents.code)
+    return _dumped(found) if found else _compile(name, known_as, job, program, options)
+
+
+def _dumped(compiled: Compiled) -> Compiled:
+    request = compiled.request
+    if (wanted := flags.dump_flags(request.options)).selects(compiled.description.name):
+        from xla_py.jax.plugin.compiler import with_sources
+
+        wanted.write(with_sources(request.program), compiled.optimized, request.backend.name)
+    return compiled

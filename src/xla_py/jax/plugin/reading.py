@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import hashlib
-import inspect
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import jaxlib
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from xla_py.errors import UnsupportedError, XlaError
+from xla_py.errors import UnsupportedError
 from xla_py.hlo.module import Module, Signature
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
 from xla_py.jax.conversion import hlo_text_to_compile, text_and_constants, with_constants
-from xla_py.support.cache_files import SUFFIX, cache_folder, read_entry, sweep, write_entry
 
 _LAYOUT, _MEMORY_KIND = "mhlo.layout_mode", "mhlo.memory_kind"
-
-MAX_CACHED_BYTES = 32 << 20
 
 _SMALL_PROGRAM_BYTES = 1 << 16
 """Up to this size, printing and parsing its constants takes less time than looking for them."""
@@ -47,7 +38,7 @@ class _Conversion(NamedTuple):
 
 def read(program: bytes) -> Request:
     text: str | None
-    text, wishes, arrays = _converted(program)
+    text, wishes, arrays = _convert(program)
     module = with_constants(text, arrays, "<jax>")
     if arrays:
         text = None
@@ -62,32 +53,6 @@ def read(program: bytes) -> Request:
     result = Shape.tuple_of(shapes[count:]) if result.is_tuple else shapes[count]
     module.entry_computation_layout = Signature(tuple(shapes[:count]), result)
     return Request(module, text, [wish.get(_MEMORY_KIND, "device") for wish in wishes])
-
-
-def _converted(program: bytes) -> _Conversion:
-    """Even for one op, XLA's converter takes longer than all else in a compile that is cached."""
-    if not (folder := cache_folder("jax")):
-        return _convert(program)
-    digest = hashlib.sha256(_converter())
-    digest.update(program)
-    path = folder / (digest.hexdigest() + SUFFIX)
-    if (entry := read_entry(path)) and entry[0]["name"] == path.name:
-        return _Conversion(str(entry[1][0], "utf-8"), entry[0]["wishes"], [])
-    conversion = _convert(program)
-    if not conversion.arrays:
-        with contextlib.suppress(OSError, XlaError):
-            contents = {"name": path.name, "wishes": conversion.wishes}
-            write_entry(path, contents, [conversion.text.encode()])
-            if path.name.startswith("00") or len(conversion.text) > MAX_CACHED_BYTES // 256:
-                sweep(folder, MAX_CACHED_BYTES)
-    return conversion
-
-
-@functools.cache
-def _converter() -> bytes:
-    """It differs wherever a conversion could."""
-    sources = (Path(file).read_bytes() for file in (__file__, inspect.getfile(with_constants)))
-    return hashlib.sha256(b"".join((jaxlib.__version__.encode(), *sources))).digest()
 
 
 def _convert(program: bytes) -> _Conversion:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xla_py.jax.plugin import PLATFORM
@@ -64,6 +64,21 @@ class Targets(NamedTuple):
         and renumbers those by their place in that list, so that the compile cache meets the same
         module in every process."""
         from xla_py.jax.plugin import callbacks
+
+        functions: list[Callback] = []
+        names = []
+        for call in calls:
+            names.append(call.custom_call_target)
+            if call.custom_call_target == callbacks.TARGET:
+                callbacks.renumber(call, functions)
+        with self.reaching(names, functions):
+            yield functions
+
+    def reaching(
+        self, names: Iterable[str], functions: Sequence[Callback] = ()
+    ) -> contextlib.AbstractContextManager[None]:
+        """Inside, the targets of these names are registered."""
+        from xla_py.jax.plugin import callbacks
         from xla_py.runtime import custom_calls
 
         hardware = self.hardware if self.hardware in custom_calls.PLATFORMS else "cpu"
@@ -76,12 +91,8 @@ class Targets(NamedTuple):
             ]
             for registry in (ours, *dict(borrowed)):
                 registry.catch_up()
-        functions: list[Callback] = []
-        for call in calls:
-            name = call.custom_call_target
-            if name == callbacks.TARGET:
-                callbacks.renumber(call, functions)
-            elif name in ours.targets:
+        for name in names:
+            if name in ours.targets:
                 custom_calls.register_custom_call_target(name, ours.targets.pop(name), hardware)
             else:
                 for registry, kind in borrowed:
@@ -89,5 +100,4 @@ class Targets(NamedTuple):
                         custom_calls.register_custom_call_target(name, registry.targets[name], kind)
         passing = {callbacks.TARGET: functools.partial(callbacks.call_numbered, functions)}
         sent = callbacks.SENT_TARGETS if self.is_sent_callbacks else {}
-        with custom_calls.registered_for_now({**passing, **sent}):
-            yield functions
+        return custom_calls.registered_for_now({**passing, **sent})

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xla_py.backends.binding import describe_custom_call
-from xla_py.backends.cpu.artifact import ENTRY_SYMBOL, Artifact
+from xla_py.backends.cpu.artifact import Artifact
 from xla_py.backends.cpu.export.interface import Interface, Leaf
 from xla_py.backends.cpu.features import FEATURES
-from xla_py.backends.cpu.library.lapack import symbols_of
 from xla_py.backends.cpu.target import Target
 from xla_py.errors import ParseError
 from xla_py.hlo import ops
 from xla_py.runtime import custom_calls, ffi_attributes
 from xla_py.runtime.call_site import TYPED_FFI, BufferType
+from xla_py.runtime.library.lapack import symbols_of
+from xla_py.runtime.loading.jit import ENTRY_SYMBOL
 from xla_py.runtime.specs import TupleSpec
 
 USER_TARGETS_SYMBOL = "xla_py_user_targets"

@@ -12,13 +12,13 @@ from concurrent import futures  # Its pool cannot even be imported once Python i
 from pathlib import Path
 
 from xla_py.backends.cpu.cache import cache_folder
-from xla_py.backends.cpu.elf import without_unique_symbols
 from xla_py.backends.cpu.export import recipe
 from xla_py.backends.cpu.export.description import USER_TARGETS_SYMBOL
 from xla_py.backends.cpu.target import host_architecture
 from xla_py.errors import UnsupportedError
 from xla_py.runtime import get_num_threads
 from xla_py.runtime.custom_calls import get_include
+from xla_py.runtime.loading.elf import without_unique_symbols
 
 SYSTEM_LIBRARIES = ("-lm", "-pthread")
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xla_py.backends.cpu import library as cpu_library
+from xla_py.backends.cpu import current_cpu
 from xla_py.backends.cuda.library import targets
 from xla_py.backends.cuda.library.convolutions import Direction
 from xla_py.backends.cuda.library.products import PLAIN
 from xla_py.hlo.types import Array
+from xla_py.runtime import library
 from xla_py.runtime.custom_calls import register_custom_call_target
 
 Results = tuple[Array, ...]
@@ -23,7 +24,7 @@ def prepare(target_name: str) -> None:
     if target_name in STAND_INS:
         register_custom_call_target(target_name, _quietly(STAND_INS[target_name]))
     else:
-        cpu_library.prepare(target_name)
+        library.prepare(target_name, current_cpu().vector_bytes)
 
 
 def _quietly(function: Callable[..., None]) -> Callable[..., None]:

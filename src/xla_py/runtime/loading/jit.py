@@ -8,10 +8,10 @@ import mmap
 import os
 from collections.abc import Sequence
 
-from xla_py.backends.cpu.artifact import ENTRY_SYMBOL
-from xla_py.backends.cpu.linking import Image
-from xla_py.backends.cpu.target import host_architecture
 from xla_py.errors import ExecutionError, UnsupportedError
+from xla_py.runtime.loading.linking import Image
+
+ENTRY_SYMBOL = "xla_py_entry"
 
 _SUPPORT_LIBRARIES = ("libm.so.6", "libgcc_s.so.1")
 """What LLVM calls where a CPU lacks an instruction, such as FMA or a conversion of f16."""
@@ -24,7 +24,7 @@ class LoadedCode:
     """One mapping, which lasts as long as this object. `address` is the entry function's."""
 
     def __init__(self, objects: Sequence[bytes]) -> None:
-        image = Image(objects, host_architecture())
+        image = Image(objects, os.uname().machine)
         try:
             self._memory = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
             base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))

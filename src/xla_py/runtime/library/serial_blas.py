@@ -11,7 +11,7 @@ import functools
 import os
 from pathlib import Path
 
-from xla_py.backends.cpu.library.scipy_routines import extension
+from xla_py.runtime.library.scipy_routines import extension
 
 _PREFIXES = ("scipy_", "")
 _PTHREADS = 1

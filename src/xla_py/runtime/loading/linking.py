@@ -10,8 +10,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xla_py.backends.cpu.elf import relocations_of, sections_of, symbols_of
 from xla_py.errors import InternalError
+from xla_py.runtime.loading.elf import relocations_of, sections_of, symbols_of
 
 _WORD, _ADDRESS = struct.Struct("<I"), struct.Struct("<Q")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import re
 
-from xla_py.backends.cpu.library import serial_blas
-from xla_py.backends.cpu.library.scipy_routines import extension
 from xla_py.errors import UnsupportedError
 from xla_py.runtime import custom_calls
+from xla_py.runtime.library import serial_blas
+from xla_py.runtime.library.scipy_routines import extension
 
 _TARGET = re.compile(r"lapack_([sdcz](\w+))_ffi")
 _ALWAYS_NATIVE = ("gtsv",)

@@ -1,0 +1,1 @@
+"""From object code to something that runs. It needs nothing of the compiler."""
