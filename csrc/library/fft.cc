@@ -225,7 +225,8 @@ std::unique_ptr<Transform<T>> Transform<T>::For(const Team& team, int64_t n, int
     return !radices.empty() && (radices[0] <= kMaxRadix || fills_lanes(length));
   };
   const bool is_lopsided = height < 16 && n <= 4 * kLongestLine;  // Its tiles would not be square.
-  if (n < 64 || ((n <= kLongestLine || is_lopsided) && fills_lanes(n) && suits(n))) {
+  // Four steps would take a few short lines in two partial tiles each, lane by lane.
+  if (n < (lines > 1 ? 128 : 64) || ((n <= kLongestLine || is_lopsided) && fills_lanes(n) && suits(n))) {
     return std::make_unique<Direct<T>>(team, n);
   }
   if (!suits(height) || !suits(n / height)) return std::make_unique<Bluestein<T>>(team, n, lines);

@@ -2,6 +2,7 @@
 #ifndef XLA_PY_LIBRARY_TILE_H_
 #define XLA_PY_LIBRARY_TILE_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "isa.h"
@@ -92,6 +93,8 @@ class Tile<T, kBytes, std::integer_sequence<int, kLane...>> {
   }
 
  private:
+  static constexpr int kFew = 4;
+
   // In these an element is `parts` numbers.
   template <class To>
   void ReadRows(const T* base, int parts, const To& to) const {
@@ -120,8 +123,9 @@ class Tile<T, kBytes, std::integer_sequence<int, kLane...>> {
     for (int64_t i = 0; i < n_ * parts; ++i) {
       const T* first = base + (parts == 1 ? i * stride_ : (i & -2) * stride_ + (i & 1));
       // One line is often all that is left over, as of a spectrum's n / 2 + 1.
-      to(i) = used_ == 1 ? V{first[starts_[kLane * 0] * parts]...}
-                         : V{first[starts_[kLane] * parts]...};
+      to(i) = used_ == 1      ? V{first[starts_[kLane * 0] * parts]...}
+              : used_ <= kFew ? V{first[starts_[std::min(kLane, kFew - 1)] * parts]...}
+                              : V{first[starts_[kLane] * parts]...};
     }
   }
 
@@ -131,6 +135,8 @@ class Tile<T, kBytes, std::integer_sequence<int, kLane...>> {
       T* first = base + (parts == 1 ? i * stride_ : (i & -2) * stride_ + (i & 1));
       if (used_ == 1) {
         first[starts_[0] * parts] = from(i)[0];
+      } else if (used_ <= kFew) {
+        ((kLane < kFew ? first[starts_[kLane] * parts] = from(i)[kLane] : 0), ...);
       } else {
         ((first[starts_[kLane] * parts] = from(i)[kLane]), ...);
       }

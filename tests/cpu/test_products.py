@@ -180,3 +180,12 @@ def test_a_dot_of_flattened_arrays_is_split_between_their_rows():
 
     lowered = check(module_of(program, "f32[481,1]", "f32[1,300]", "f32[481,300]"))
     assert "// 300" not in lowered.kernels() and "terms split" in lowered.decisions()
+
+
+def test_rows_share_a_matrix_that_is_computed_from_no_array():
+    def weighted(x):
+        rows, columns = (b.iota("f32[30,96]", d) for d in range(2))
+        return x @ abs(rows - columns)
+
+    decisions = check(module_of(weighted, "f32[8,30]")).decisions()
+    assert "abs: fused" in decisions and "tile: 8 rows" in decisions

@@ -41,8 +41,12 @@ def copies_within_budget(nest: Nest, machine: Cpu) -> int:
 
 
 def reused_across(nest: Nest, axis: Axis, lane_axis: Axis | None) -> bool:
-    """Whether unrolling `axis` lets a vector that is loaded once be used many times."""
-    return any(lane_axis in read.axes and axis not in read.axes for read in streams(nest))
+    """Whether unrolling `axis` lets a vector that is made once be used many times."""
+    reduction = reduction_of(nest)
+    factors = reduction.inputs if reduction.is_product else ()
+    vectors = [read.axes for read in streams(nest)]
+    vectors += (x.axes for x in factors if not x.axes.isdisjoint(reduction.axes))
+    return any(lane_axis in axes and axis not in axes for axes in vectors)
 
 
 def streams(nest: Nest) -> list[Access]:
