@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include <chrono>
 #include <optional>
 #include <utility>
 
@@ -15,13 +16,19 @@ constexpr int32_t kNeverCancelled = 0;
 // Set while this thread runs one of several devices.
 thread_local const PoolShare* own_share = nullptr;
 
+double Now() {
+  const auto time = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::nano>(time).count();
+}
+
 Invocation& InvocationOf(XlaPyContext* context) { return *static_cast<Invocation*>(context->host); }
 
 void ParallelForInContext(XlaPyContext* context, XlaPyTask task, void* closure, int64_t blocks) {
   if (own_share) return own_share->ParallelFor(context->workers, task, closure, blocks);
-  // Only the outermost use writes, so a nested one on a worker does not race.
-  if (bool& used = InvocationOf(context).used_pool; !used) used = true;
-  ParallelFor(context->workers, task, closure, blocks);
+  Invocation& call = InvocationOf(context);
+  if (blocks > 1) __atomic_fetch_add(&call.forks, 1, __ATOMIC_RELAXED);  // A task may fork too.
+  const bool is_alone = call.alone_until && Now() < call.alone_until;
+  ParallelFor(is_alone ? 1 : context->workers, task, closure, blocks);
 }
 
 void Fail(XlaPyContext* context, const XlaPyCallSite* site, const char* message, size_t length) {
@@ -50,10 +57,19 @@ int32_t Run(const Code& code, Invocation& invocation) noexcept {
   const PoolShare* outer =
       std::exchange(own_share, invocation.communicator ? &share.emplace() : nullptr);
   const DefaultFloatMode mode;
+  const bool is_timed = code.teamwork && !share && context.workers > 1 && code.teamwork->TryHold();
+  const double start = is_timed ? Now() : 0;
+  if (const double alone = is_timed ? code.teamwork->TimeAlone() : 0) {
+    invocation.alone_until = start + alone;
+  }
   const int32_t status =
       code.entry(&context, invocation.args, invocation.results, invocation.scratch);
+  if (is_timed) {
+    if (invocation.forks) code.teamwork->Note(Now() - start, invocation.forks);
+    code.teamwork->LetGo();
+  }
   own_share = outer;
-  if (invocation.used_pool) RestPool();
+  if (invocation.forks) RestPool();
   return status;
 }
 

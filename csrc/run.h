@@ -5,6 +5,7 @@
 #include <string>
 
 #include "run_identity.h"
+#include "teamwork.h"
 #include "xla_py/context.h"
 
 namespace xla_py {
@@ -14,6 +15,7 @@ struct Code {
   XlaPyEntry entry;
   const void* const* constants;
   const XlaPyCallSite* const* call_sites;
+  Teamwork* teamwork = nullptr;  // If null, every fork uses the pool.
 };
 
 // What belongs to one call. `XlaPyContext.host` points to it.
@@ -27,7 +29,8 @@ struct Invocation {
   const volatile int32_t* cancel = nullptr;  // Null if nothing cancels the call.
   XlaPyCommunicator* communicator = nullptr;
   void* owner = nullptr;  // The embedder's handle on the buffers, for custom calls that lend them.
-  bool used_pool = false;
+  int64_t forks = 0;
+  double alone_until = 0;  // On the steady clock, in nanoseconds.
   const XlaPyCallSite* failed_site = nullptr;
   std::string failure;
   int32_t failure_code = 0;

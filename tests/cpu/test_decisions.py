@@ -188,3 +188,9 @@ def test_with_more_cores_than_panels_a_product_is_cut_both_ways(side):
         launches = launches_in(cpu.lower(module.clone(), machine).plan.steps)
         assert min(launch.kernel.blocks for launch, _ in launches) >= machine.cores
     assert [with_cores(AVX512, count).cores for count in (1, 3, 6)] == [2, 2, 4]
+
+
+@pytest.mark.parametrize(("width", "fusions"), [(17, 2), (16, 1), (100, 1)])
+def test_dear_work_on_short_rows_is_done_before_they_are_reordered(width, fusions):
+    result = lowered(lambda x: x.exp().log().reverse([0]), f"f32[3000,{width}]")
+    assert sum(map(len, kernels(result))) == fusions

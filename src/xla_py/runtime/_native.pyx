@@ -165,6 +165,7 @@ cdef class Program:
     """
 
     cdef csrc.Code code
+    cdef csrc.Teamwork teamwork
     cdef vector[const void*] constant_pointers
     cdef vector[const csrc.XlaPyCallSite*] site_pointers
     cdef tuple parameters, donated, constants, call_sites
@@ -200,6 +201,8 @@ cdef class Program:
             self.site_pointers.push_back(<csrc.XlaPyCallSite*><uintptr_t>site.address)
             self.lends_buffers |= site.is_python
         self.code.entry = <csrc.XlaPyEntry>entry
+        if not brief:
+            self.code.teamwork = &self.teamwork
         self.code.constants = self.constant_pointers.data()
         self.code.call_sites = self.site_pointers.data()
         self.arena_bytes, self.worker_bytes = arena_bytes, worker_bytes

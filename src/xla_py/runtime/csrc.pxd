@@ -46,10 +46,13 @@ cdef extern from "transpose.h" namespace "xla_py" nogil:
 
 
 cdef extern from "run.h" namespace "xla_py" nogil:
+    cppclass Teamwork:
+        pass
     ctypedef struct Code:
         XlaPyEntry entry
         const void** constants
         const XlaPyCallSite** call_sites
+        Teamwork* teamwork
     ctypedef struct XlaPyCommunicator "::XlaPyCommunicator":
         pass
     cppclass Invocation:

@@ -200,7 +200,9 @@ class _Fuser:
     def _is_cheaper_inlined(self, node: Instruction, demands: Demands) -> bool:
         machine, price = self._machine, self._prices[node]
         count = sum(
-            costs.evaluations(machine, nest.loops, point) * self._shares.get((node, nest), 1)
+            costs.evaluations(machine, nest.loops, point)
+            * self._shares.get((node, nest), 1)
+            * _lanes_per_element(node, nest.loops, point, machine)
             for nest, points in demands.items()
             for point in points
         )
@@ -344,6 +346,19 @@ class _Lookups:
 def symbolic_lookup(array: Instruction, point: Point, low: int, high: int) -> Index:
     axes = frozenset().union(*(index.axes for index in point))
     return Index({Opaque((array, point), low, high, axes): 1})
+
+
+def _lanes_per_element(node: Instruction, loops: Loops, point: Point, machine: Machine) -> float:
+    """Short rows that are read out of order leave lanes empty, which a nest of its own fills."""
+    lanes = machine.vector_bytes // max(4, node.element_type.itemsize)
+    if len(loops.axes) < 2 or not machine.max_shuffled_stride < loops.axes[-1].extent < 2 * lanes:
+        return 1
+    if isinstance(loops.leader, HEROES) or node.shape.size != loops.volume:
+        return 1
+    (*_, outer, inner), offset = loops.axes, flatten(point, node.dims)
+    if offset.stride(inner) != 1 or outer.extent == 1 or offset.stride(outer) == inner.extent:
+        return 1
+    return -(-inner.extent // lanes) * lanes / inner.extent
 
 
 def _has_long_pieces(node: Instruction, machine: Machine) -> bool:
