@@ -138,7 +138,10 @@ def best_seconds(calls, budget=0.006):
 def disagreement(first, second):
     first, second = (np.asarray(x).astype(np.complex128) for x in (first, second))
     finite = np.isfinite(first) & np.isfinite(second)
-    return np.linalg.norm((first - second)[finite]) / (np.linalg.norm(first[finite]) + 1e-30)
+    # Not `np.linalg.norm`: its BLAS threads would go on spinning while the two are timed.
+    with np.errstate(all="ignore"):
+        error, size = ((abs(x[finite]) ** 2).sum() for x in (first - second, first))
+        return math.sqrt(error / (size + 1e-60))
 
 
 def measure(case, grows):

@@ -294,6 +294,16 @@ class RowSorter {
 template <class Key>
 XLA_PY_INLINE void OrderByCounting(Key key, int64_t rows, int n, int k, int32_t* order) {
   using Word = typename Key::Word;
+  if (n <= kInsertionLimit) {  // Too few for a vector. The missing ones stay last, even on a tie.
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto at = [&](int i) { return i < n ? key[row * n + i] : std::numeric_limits<Word>::max(); };
+      const Word a = at(0), b = at(1), c = at(2), d = at(3);
+      const int ba = b < a, ca = c < a, da = d < a, cb = c < b, db = d < b, dc = d < c;
+      const int place[] = {ba + ca + da, 1 - ba + cb + db, 2 - ca - cb + dc, 3 - da - db - dc};
+      for (int i = 0; i < kInsertionLimit; ++i) order[row * k + place[i]] = i;
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     // The lanes past the end of a row read the next one, and are ignored.
     Word own[kShortRow], place[kShortRow] = {};

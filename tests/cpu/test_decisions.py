@@ -194,3 +194,12 @@ def test_with_more_cores_than_panels_a_product_is_cut_both_ways(side):
 def test_dear_work_on_short_rows_is_done_before_they_are_reordered(width, fusions):
     result = lowered(lambda x: x.exp().log().reverse([0]), f"f32[3000,{width}]")
     assert sum(map(len, kernels(result))) == fusions
+
+
+@pytest.mark.parametrize(("shift", "is_stored"), [(1, True), (14, False)])
+def test_padded_rows_are_stored_before_they_are_read_out_of_step(shift, is_stored):
+    def differences(x):
+        flat = x.pad([(0, 0), (2, 2)]).reshape(-1)
+        return flat[shift:] - flat[:-shift]
+
+    assert sum(map(len, kernels(lowered(differences, "f32[900,10]")))) == 1 + is_stored

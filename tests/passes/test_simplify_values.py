@@ -225,3 +225,18 @@ def test_a_positive_float_is_not_zero(direction, offset):
         assert isinstance(check("simplify", text).entry.root, ops.Constant)
     else:
         check_unchanged("simplify", text)
+
+
+@pytest.mark.parametrize("zero", ["0", "-0"])
+def test_the_gradient_of_a_magnitude_needs_one_select(zero):
+    text = f"""
+        p = pred[] parameter(0)
+        x = f32[] parameter(1)
+        zero = f32[] constant({zero})
+        rising = f32[] select(p, x, zero)
+        falling = f32[] select(p, zero, x)
+        ROOT y = f32[] subtract(rising, falling)"""
+    if zero == "0":
+        assert str(check("simplify", text)).count("select(") == 1
+    else:
+        check_unchanged("simplify", text)

@@ -20,6 +20,8 @@ def convert(source: ElementType, target: ElementType, value: Expr) -> Expr:
         return _from_float(target, narrow.decode(source, value))
     if target is ElementType.PRED:
         return value.ne(0)
+    if source is ElementType.PRED and target in (ElementType.F32, ElementType.F64):
+        return select(value, constant(register_type(target), 1), 0)
     if target.kind is Kind.FLOAT:
         return _integer_to_float(source, target, value)
     resized = integers.resize(value, register_type(target), integers.is_signed(source))

@@ -185,6 +185,12 @@ class _Fuser:
             for point in points
         ):
             return "its scattered elements would be gathered again and again"
+        if isinstance(node, ops.Reshape) and any(
+            _loses_rows(node, nest.loops, point, machine)
+            for nest, points in demands.items()
+            for point in points
+        ):
+            return "each lane would divide to find its row"
         if isinstance(node, VIEWS):
             return ""
         if is_stored:
@@ -368,6 +374,11 @@ def _has_long_pieces(node: Instruction, machine: Machine) -> bool:
     )
 
 
+def _gathers_rows(node: ops.Gather, machine: Machine) -> bool:
+    ends_in_window = node.offset_dims[-1:] == (node.shape.rank - 1,)
+    return ends_in_window and node.slice_sizes[-1] >= machine.min_run
+
+
 def _picks_matrices(node: Instruction, machine: Machine) -> bool:
     """Whether it gathers long, whole runs of memory."""
     if not isinstance(node, ops.Gather) or node.slice_sizes[1:] != node.operand.dims[1:]:
@@ -383,6 +394,31 @@ def _is_gathered_again(node: ops.Slice, loops: Loops, point: Point, machine: Mac
     source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
     is_repeated = loops.volume >= max(machine.lanes * node.shape.size, machine.long_run)
     return is_repeated and (source.stride(axis) or 0) > 1
+
+
+def _loses_rows(node: ops.Reshape, loops: Loops, point: Point, machine: Machine) -> bool:
+    """Whether the innermost loop is out of step with rows that its operand is put together from."""
+    axis = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
+    if axis is None or node.shape.size < machine.long_run or loops.volume < node.shape.size // 4:
+        return False
+    if len(node.operand.dims) <= len(node.dims):
+        return False
+    source = reads(node, point, symbolic_lookup)[0].point
+    if not any(
+        d.dividend.stride(axis) == 1
+        and d.divisor > machine.max_shuffled_stride
+        and (d.dividend.constant % d.divisor or axis.extent % d.divisor)
+        for index in source
+        for d in index.divisions()
+    ):
+        return False
+    region = [node.operand]
+    for member in region:
+        if isinstance(member, ops.Concatenate | ops.Pad):
+            return True
+        if isinstance(member, ops.Elementwise) and len(region) < _MAX_SEARCH:
+            region += member.operands
+    return False
 
 
 def _turns(node: ops.Transpose, nest: _Nest, points: Iterable[Point], machine: Machine) -> bool:
@@ -419,6 +455,8 @@ def _inlined_prices(order: list[Instruction], machine: Machine) -> dict[Instruct
             prices[node] = 1
         elif isinstance(node, ops.Broadcast):  # Its load is shared by a vector or more.
             prices[node] = 0 if node.operand.shape.size * 8 <= node.shape.size else 1
+        elif isinstance(node, ops.Gather) and _gathers_rows(node, machine):
+            prices[node] = 1 + min(prices[node.operand], machine.store)  # A row shares its index.
         elif isinstance(node, ops.Concatenate | ops.Pad):
             prices[node] = 2  # Which operands repeat shows only when it is their turn.
         else:

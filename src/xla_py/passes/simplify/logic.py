@@ -119,6 +119,20 @@ def known_choice(node: ops.Select) -> Instruction | None:
     return None
 
 
+@RULES.rule(ops.Subtract)
+def subtract_opposite_choices(node: ops.Subtract) -> Instruction | None:
+    """(p ? a : 0) - (p ? 0 : b) is p ? a : 0 - b. The gradient of |x| has this form."""
+    lhs, rhs = node.operands
+    if type(lhs) is not ops.Select or type(rhs) is not ops.Select:
+        return None
+    (flag, a, zero), (other_flag, other_zero, b) = lhs.operands, rhs.operands
+    if flag is not other_flag or len(lhs.users) > 1 or len(rhs.users) > 1:
+        return None
+    if not all(repr(uniform_number(x)) in ("0", "0.0") for x in (zero, other_zero)):  # Not -0.
+        return None
+    return ops.Select(flag, a, ops.Subtract(zero, b))
+
+
 @RULES.rule(ops.Select)
 def select_to_logic(node: ops.Select) -> Instruction | None:
     """select(p, q, false) is p and q; select(p, true, q) is p or q."""
