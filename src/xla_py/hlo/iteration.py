@@ -15,7 +15,7 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.index import ZERO, Axis, Index, Opaque, Point, flatten, unflatten
 from xla_py.hlo.indexing import Lookup, Read, at_starts, index_vector_point
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.internal import Contract, Prefix
+from xla_py.hlo.ops.internal import Contract, Prefix, Transform
 
 UPDATES = (ops.DynamicUpdateSlice, ops.Scatter)
 HEROES = (ops.Reduce, Contract, Prefix, *UPDATES)
@@ -97,6 +97,9 @@ def _dimensions(leader: Instruction) -> tuple[tuple[int, ...], Sequence[int]]:
             # Only the first of these are truly parallel.
             dims, apart = leader.updates[0].dims, separate_dims(leader)
             return dims, [*apart, *(d for d in range(len(dims)) if d not in apart)]
+        case Transform():  # A block takes whole tiles.
+            others = [d for d in range(len(leader.dims)) if d not in leader.dimensions]
+            return leader.dims, [*others, *leader.dimensions]
         case _:
             dims = leader.dims
     return dims, range(len(dims))

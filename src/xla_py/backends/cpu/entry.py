@@ -6,17 +6,18 @@ another thread can find its buffers too.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
+from xla_py.backends.cpu.bodies import CALL_SITES, CANCEL, CANCELLED, FRAME, PARALLEL_FOR, Body
 from xla_py.backends.cpu.effort import Effort
 from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.probes import Probes
-from xla_py.backends.cpu.registers import Slot, padding_of, private_slots, slot_of
+from xla_py.backends.cpu.registers import Slot, private_slots, slot_of
+from xla_py.backends.cpu.waves import Wave, Waves
 from xla_py.backends.cpu.weights import Origin, hint_of, keepable_fusions
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
@@ -24,7 +25,6 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import outputs_of
 from xla_py.hlo.types import Array
 from xla_py.kernel.llvm.addressing import CACHE_LINE
-from xla_py.kernel.llvm.function import FENCE, STORES_PER_FENCE, UNLIKELY
 from xla_py.passes.fusion.wrapping import Result, result_of, results_of
 from xla_py.passes.planning.arena import ALIGNMENT, Request, pack
 from xla_py.passes.planning.plan import (
@@ -41,104 +41,11 @@ from xla_py.passes.planning.plan import (
 )
 from xla_py.runtime.loading.jit import ENTRY_SYMBOL
 
-# Offsets in XlaPyContext, and a status, from xla_py/context.h.
-_PARALLEL_FOR, _CONSTANTS, _CALL_SITES, _CANCEL = 0, 8, 16, 24
-_CANCELLED = 2
-
-_FRAME = ("context", "arguments", "results", "scratch")
-
-_SKIPPED = "@skipped"
+_SKIPPED, _WORKER_BYTES = "@skipped", "@worker_bytes"
 
 _DECLARATIONS = """\
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"""
-
-
-class _Body:
-    """The text of one function."""
-
-    def __init__(self) -> None:
-        self.allocas: list[str] = []
-        self.lines: list[str] = []
-        self.slots: dict[Slot, str] = {}
-        """The variables that stand for parts of the arena at this point."""
-        self._numbers = itertools.count()
-        self._stores = 0
-        for i, name in enumerate(_FRAME):
-            self.lines.append(f"%{name} = load ptr, ptr {self.offset('%frame', 8 * i)}")
-
-    def label(self) -> str:
-        return f"b{next(self._numbers)}"
-
-    def value(self, text: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self.lines.append(f"{name} = {text}")
-        return name
-
-    def copy(self, target: str, source: str, size: int | str) -> None:
-        self.lines.append(
-            f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)"
-        )
-
-    def alloca(self, nbytes: int) -> str:
-        name = f"%v{next(self._numbers)}"
-        self.allocas.append(f"{name} = alloca [{nbytes} x i8], align 64")
-        return name
-
-    def array(self, nbytes: int) -> str:
-        """Padded as in the arena; with zeros, since stray subnormals would slow their vector."""
-        spare = padding_of(nbytes)
-        name = self.alloca(nbytes + spare)
-        if spare:
-            arguments = f"ptr {name}, i8 0, i64 {nbytes + spare}, i1 0"
-            self.allocas.append(f"call void @llvm.memset.p0.i64({arguments})")
-        return name
-
-    def fetch(self, slot: Slot) -> None:
-        self.copy(self.slots[slot], self.offset("%scratch", slot[0]), slot[1])
-
-    def spill(self, slot: Slot) -> None:
-        self.copy(self.offset("%scratch", slot[0]), self.slots[slot], slot[1] + padding_of(slot[1]))
-        self.count_stores(1)
-
-    def offset(self, pointer: str, nbytes: int | str) -> str:
-        return self.value(f"getelementptr i8, ptr {pointer}, i64 {nbytes}") if nbytes else pointer
-
-    def load_pointer(self, table: str, nbytes: int) -> str:
-        return self.value(f"load ptr, ptr {self.offset(table, nbytes)}")
-
-    def constant(self, number: int) -> str:
-        return self.load_pointer(self.load_pointer("%context", _CONSTANTS), 8 * number)
-
-    def unless_null(self, pointer: str, value: str, otherwise: str) -> str:
-        is_set = self.value(f"icmp ne ptr {pointer}, null")
-        return self.value(f"select i1 {is_set}, {value}, {otherwise}")
-
-    def return_if(self, condition: str, status: str | int) -> None:
-        leave, stay = self.label(), self.label()
-        self.lines += (
-            f"br i1 {condition}, label %{leave}, label %{stay}{UNLIKELY}",
-            f"{leave}:",
-            f"ret i32 {status}",
-            f"{stay}:",
-        )
-
-    def is_cancelled(self, flag: str | None = None) -> str:
-        flag = flag or self.load_pointer("%context", _CANCEL)
-        return self.value(f"icmp ne i32 {self.value(f'load volatile i32, ptr {flag}')}, 0")
-
-    def count_stores(self, count: int) -> None:
-        self._stores += count
-        if self._stores >= STORES_PER_FENCE:
-            self.lines.append(FENCE)
-            self._stores = 0
-
-    def check(self, call: str) -> None:
-        status = self.value(call)
-        self.return_if(self.value(f"icmp ne i32 {status}, 0"), status)
-
-    def __str__(self) -> str:
-        return "\n".join(("entry:", *self.allocas, *self.lines))
 
 
 class EntryWriter:
@@ -174,38 +81,41 @@ class EntryWriter:
             self._kept[fusion] = self._kept[each.array or fusion] = number
         if kept:
             self.constants.append(np.zeros((len(kept), 2), np.uintp))
-            self.shared.append(f"define internal void {_SKIPPED}() #1 {{\nret void\n}}")
         self._place_constants()
-        self._loop_depth = 0
-        body = _Body()
+        self._loop_depth, self._waves = 0, Waves(plan, machine)
+        body = Body()
         with self._timed(entry.root, body):
             self._steps(plan.steps, body)
+        if kept or self.tasks:
+            self.shared.append(f"define internal void {_SKIPPED}() #1 {{\nret void\n}}")
+        if self.worker_bytes:
+            self.shared.append(f"{_WORKER_BYTES} = private constant i64 {self.worker_bytes}")
         if probes:
             self.shared.append(probes.finish())
             self.constants.append(probes.log)
-        body.allocas.append(f"%frame = alloca [{len(_FRAME)} x ptr]")
-        for i, name in enumerate(_FRAME):
+        body.allocas.append(f"%frame = alloca [{len(FRAME)} x ptr]")
+        for i, name in enumerate(FRAME):
             body.allocas.append(f"%field{i} = getelementptr ptr, ptr %frame, i64 {i}")
             body.allocas.append(f"store ptr %given_{name}, ptr %field{i}")
-        parameters = ", ".join(f"ptr %given_{name}" for name in _FRAME)
+        parameters = ", ".join(f"ptr %given_{name}" for name in FRAME)
         self.control.append(
             f"define i32 @{ENTRY_SYMBOL}({parameters}) #0 {{\n{body}\nret i32 0\n}}"
         )
 
-    def _address(self, value: LiveArray, body: _Body) -> str:
+    def _address(self, value: LiveArray, body: Body) -> str:
         return self._kept_or(value, self._planned_address(value, body), body)
 
-    def _kept_or(self, array: Origin, otherwise: str, body: _Body) -> str:
+    def _kept_or(self, array: Origin, otherwise: str, body: Body) -> str:
         if array not in self._kept:
             return otherwise
         memory = body.load_pointer(body.constant(0), 16 * self._kept[array])
         return body.unless_null(memory, f"ptr {memory}", f"ptr {otherwise}")
 
-    def _filled(self, array: Origin, body: _Body) -> str:
+    def _filled(self, array: Origin, body: Body) -> str:
         """Where an earlier call has left it, or else null."""
         return body.load_pointer(body.constant(0), 16 * self._kept[array] + 8)
 
-    def _planned_address(self, value: LiveArray, body: _Body) -> str:
+    def _planned_address(self, value: LiveArray, body: Body) -> str:
         assert value.place is not None
         space, number = value.place
         for slot in self._slots_of([value], body):
@@ -235,7 +145,7 @@ class EntryWriter:
 
     @contextmanager
     def _timed(
-        self, node: Instruction, body: _Body, worker: str = "0", kernel: Instruction | None = None
+        self, node: Instruction, body: Body, worker: str = "0", kernel: Instruction | None = None
     ) -> Iterator[None]:
         if not self._probes:
             yield
@@ -248,18 +158,19 @@ class EntryWriter:
         log = body.constant(len(self.constants))
         body.lines.append(f"call void @record(ptr {log}, i64 {worker}, i64 {probe}, i64 {start})")
 
-    def _steps(self, steps: Sequence[Step], body: _Body) -> None:
+    def _steps(self, steps: Sequence[Step], body: Body) -> None:
         steps, most = without_void_moves(steps), self._machine.max_steps
         if len(steps) > most:
             length = max(most, -(-len(steps) // most))
             for start in range(0, len(steps), length):
                 body.check(f"call i32 {self._part(steps[start : start + length])}(ptr %frame)")
             return
-        for step in steps:
+        for step in self._waves.of(steps, self._may_join):
             match step:
+                case Wave():
+                    self._wave(step, body)
                 case Launch():
-                    with self._timed(step.kernel, body):
-                        self._launch(step, body)
+                    self._launch(step, body)
                 case Call():
                     spilled = self._in_arena(step.buffers, step.buffers, body)
                     with spilled, self._timed(step.custom_call, body):
@@ -274,7 +185,7 @@ class EntryWriter:
 
     def _part(self, steps: Sequence[Step]) -> str:
         """A function of its own. One that runs only once goes with the tasks."""
-        part, loops = _Body(), self.loops
+        part, loops = Body(), self.loops
         self._steps(steps, part)
         runs_once = not self._loop_depth and self.loops == loops
         name = f'@"steps.{len(self.tasks) + len(self.control)}"'
@@ -282,23 +193,23 @@ class EntryWriter:
         (self.tasks if runs_once else self.control).append(text)
         return name
 
-    def _call(self, step: Call, body: _Body) -> None:
+    def _call(self, step: Call, body: Body) -> None:
         table = body.alloca(8 * len(step.buffers))
         for i, value in enumerate(step.buffers):
             body.lines.append(
                 f"store ptr {self._address(value, body)}, ptr {body.offset(table, 8 * i)}"
             )
         site = body.load_pointer(
-            body.load_pointer("%context", _CALL_SITES), 8 * len(self.call_sites)
+            body.load_pointer("%context", CALL_SITES), 8 * len(self.call_sites)
         )
         self.call_sites.append(step.custom_call)
         body.check(f"call i32 {body.load_pointer(site, 0)}(ptr {site}, ptr %context, ptr {table})")
         if self._loop_depth:
-            body.return_if(body.is_cancelled(), _CANCELLED)
+            body.return_if(body.is_cancelled(), CANCELLED)
 
-    def _while(self, step: While, body: _Body) -> None:
+    def _while(self, step: While, body: Body) -> None:
         test, repeat, done = body.label(), body.label(), body.label()
-        cancel = body.load_pointer("%context", _CANCEL)
+        cancel = body.load_pointer("%context", CANCEL)
         body.lines += (f"br label %{test}", f"{test}:")
         self._loop_depth += 1
         self.loops += 1
@@ -306,12 +217,12 @@ class EntryWriter:
         predicate = body.value(f"load i8, ptr {self._address(step.predicate, body)}")
         holds = body.value(f"icmp ne i8 {predicate}, 0")
         body.lines += (f"br i1 {holds}, label %{repeat}, label %{done}", f"{repeat}:")
-        body.return_if(body.is_cancelled(cancel), _CANCELLED)
+        body.return_if(body.is_cancelled(cancel), CANCELLED)
         self._steps(step.body, body)
         self._loop_depth -= 1
         body.lines += (f"br label %{test}", f"{done}:")
 
-    def _conditional(self, step: Conditional, body: _Body) -> None:
+    def _conditional(self, step: Conditional, body: Body) -> None:
         labels, done = [body.label() for _ in step.branches], body.label()
         type = "i8" if step.is_predicate else "i32"
         selector = body.value(f"load {type}, ptr {self._address(step.selector, body)}")
@@ -327,14 +238,14 @@ class EntryWriter:
             body.lines.append(f"br label %{done}")
         body.lines.append(f"{done}:")
 
-    def _move(self, step: Move, body: _Body) -> None:
+    def _move(self, step: Move, body: Body) -> None:
         nbytes, block_bytes = step.source.nbytes, self._machine.move_block_bytes
 
-        def copy(body: _Body, start: int | str, size: int | str) -> None:
+        def copy(body: Body, start: int | str, size: int | str) -> None:
             source, target = (body.offset(self._address(value, body), start) for value in step)
             body.copy(target, source, size)
 
-        def copy_block(task: _Body) -> None:
+        def copy_block(task: Body) -> None:
             start = task.value(f"mul i64 %block, {block_bytes}")
             left = task.value(f"sub i64 {nbytes}, {start}")
             is_last = task.value(f"icmp ult i64 {left}, {block_bytes}")
@@ -344,26 +255,64 @@ class EntryWriter:
             copy(body, 0, nbytes)
             body.count_stores(1)
         else:
-            self._in_parallel(-(-nbytes // block_bytes), copy_block, body)
+            self._fork(self._task(copy_block), -(-nbytes // block_bytes), body)
 
-    def _launch(self, step: Launch, body: _Body) -> None:
-        efforts = {self._callees[fusion].plain.effort for fusion in step.kernel.fusions}
-        if efforts == {Effort.INLINED}:
+    def _launch(self, step: Launch, body: Body) -> None:
+        with self._timed(step.kernel, body):
+            self._untimed_launch(step, body)
+
+    def _untimed_launch(self, step: Launch, body: Body) -> None:
+        if self._is_inlined(step):
             self._block(step, body, "0", "0")
             return
         with self._in_arena(step.operands, step.results, body):
             if step.kernel.blocks == 1:
                 self._block(step, body, "0", "0")
                 return
-            blocks, (first, *others) = str(step.kernel.blocks), step.kernel.fusions
-            if first in self._kept and not others:
-                blocks = body.unless_null(self._filled(first, body), "i64 0", f"i64 {blocks}")
-            self._in_parallel(
-                blocks, lambda task: self._block(step, task, "%block", "%worker"), body
+            blocks = str(step.kernel.blocks)
+            if self._is_kept(step):
+                filled = self._filled(step.kernel.fusions[0], body)
+                blocks = body.unless_null(filled, "i64 0", f"i64 {blocks}")
+            self._fork(self._task_of(step), blocks, body)
+
+    def _is_inlined(self, launch: Launch) -> bool:
+        return all(self._callees[x].plain.effort is Effort.INLINED for x in launch.kernel.fusions)
+
+    def _is_kept(self, launch: Launch) -> bool:
+        first, *others = launch.kernel.fusions
+        return first in self._kept and not others
+
+    def _may_join(self, launch: Launch) -> bool:
+        """One that is kept mostly has nothing to do."""
+        return not (self._is_inlined(launch) or self._is_kept(launch))
+
+    def _wave(self, wave: Wave, body: Body) -> None:
+        if self._probes:  # A timer needs its kernel alone.
+            self._probes.waves.append(wave)
+            for launch in wave.launches:
+                self._launch(launch, body)
+            return
+        task, slices = Body(), wave.slices
+        for member, launch in enumerate(wave.launches):
+            scaled = (
+                task.value(f"mul i64 {s}, {launch.kernel.blocks}") for s in ("%begin", "%end")
             )
+            moved = (task.value(f"add i64 {each}, {wave.phase(member)}") for each in scaled)
+            begin, end = (task.value(f"udiv i64 {each}, {slices}") for each in moved)
+            is_empty = task.value(f"icmp eq i64 {begin}, {end}")
+            callee = task.value(
+                f"select i1 {is_empty}, ptr {_SKIPPED}, ptr {self._task_of(launch)}"
+            )
+            task.lines.append(
+                f"call void {callee}(ptr %frame, i64 {begin}, i64 {end}, i64 %worker)"
+            )
+        operands = [array for launch in wave.launches for array in launch.operands]
+        results = [array for launch in wave.launches for array in launch.results]
+        with self._in_arena(operands, results, body):
+            self._fork(self._defined(task), slices, body)
 
     @contextmanager
-    def _in_registers(self, loop: While, body: _Body) -> Iterator[None]:
+    def _in_registers(self, loop: While, body: Body) -> Iterator[None]:
         """Gives a function's outermost loop variables for its small arrays."""
         if body.slots:
             yield
@@ -380,7 +329,7 @@ class EntryWriter:
 
     @contextmanager
     def _in_arena(
-        self, read: Sequence[LiveArray], written: Sequence[LiveArray], body: _Body
+        self, read: Sequence[LiveArray], written: Sequence[LiveArray], body: Body
     ) -> Iterator[None]:
         """A variable whose address went to another function could not stay in registers."""
         for slot in self._slots_of(read, body):
@@ -391,15 +340,16 @@ class EntryWriter:
         for slot in self._slots_of(written, body):
             body.fetch(slot)
 
-    def _slots_of(self, values: Sequence[LiveArray], body: _Body) -> list[Slot]:
+    def _slots_of(self, values: Sequence[LiveArray], body: Body) -> list[Slot]:
         slots = (slot_of(value, self._machine) for value in (values if body.slots else ()))
         return [slot for slot in dict.fromkeys(slots) if slot and slot in body.slots]
 
-    def _in_parallel(
-        self, blocks: int | str, write_block: Callable[[_Body], None], body: _Body
-    ) -> None:
-        """Hands the pool a task that runs what `write_block` writes for each `%block`."""
-        task = _Body()
+    def _task_of(self, launch: Launch) -> str:
+        return self._task(lambda task: self._block(launch, task, "%block", "%worker"))
+
+    def _task(self, write_block: Callable[[Body], None]) -> str:
+        """It runs what `write_block` writes for each `%block` of a range that is not empty."""
+        task = Body()
         task.lines += (
             "br label %next",
             "next:",
@@ -409,19 +359,23 @@ class EntryWriter:
         # One trip of a loop may take minutes, so its kernels stop between blocks.
         stops = task.is_cancelled() if self._loop_depth else "false"
         end = task.value(f"select i1 {stops}, i64 0, i64 %end")
+        task.lines += ("%later = add i64 %block, 1", f"%more = icmp slt i64 %later, {end}")
+        task.lines += ("br i1 %more, label %next, label %done", "done:")
+        return self._defined(task)
+
+    def _defined(self, task: Body) -> str:
         name = f'@"task.{len(self.tasks)}"'
         parameters = "ptr %frame, i64 %begin, i64 %end, i64 %worker"
-        self.tasks.append(
-            f"define hidden void {name}({parameters}) #1 {{\n{task}\n"
-            f"%later = add i64 %block, 1\n%more = icmp slt i64 %later, {end}\n"
-            "br i1 %more, label %next, label %done\ndone:\nret void\n}"
-        )
-        arguments = f"ptr %context, ptr {name}, ptr %frame, i64 {blocks}"
-        body.lines.append(f"call void {body.load_pointer('%context', _PARALLEL_FOR)}({arguments})")
-        if self._loop_depth:
-            body.return_if(body.is_cancelled(), _CANCELLED)
+        self.tasks.append(f"define hidden void {name}({parameters}) #1 {{\n{task}\nret void\n}}")
+        return name
 
-    def _block(self, step: Launch, body: _Body, block: str, worker: str) -> None:
+    def _fork(self, task: str, blocks: int | str, body: Body) -> None:
+        arguments = f"ptr %context, ptr {task}, ptr %frame, i64 {blocks}"
+        body.lines.append(f"call void {body.load_pointer('%context', PARALLEL_FOR)}({arguments})")
+        if self._loop_depth:
+            body.return_if(body.is_cancelled(), CANCELLED)
+
+    def _block(self, step: Launch, body: Body, block: str, worker: str) -> None:
         """Calls a kernel's fusions for one block."""
         kernel = step.kernel
         pointers: dict[Result, str] = {}
@@ -452,7 +406,7 @@ class EntryWriter:
                 body.lines.append(f"call void {function}(i64 {block}{arguments}){inlining}")
             body.count_stores(len(outputs) if inlining else 0)
 
-    def _function(self, callee: Callee, outputs: Sequence[str], body: _Body) -> str:
+    def _function(self, callee: Callee, outputs: Sequence[str], body: Body) -> str:
         """A caller's own result buffer may lack the alignment that streaming needs."""
         plain = f'@"{callee.plain.name}"'
         if not callee.streaming:
@@ -464,7 +418,7 @@ class EntryWriter:
         return body.value(f'select i1 {is_aligned}, ptr @"{callee.streaming.name}", ptr {plain}')
 
     def _place_slabs(
-        self, slabs: dict[Result, Request], body: _Body, block: str, worker: str
+        self, slabs: dict[Result, Request], body: Body, block: str, worker: str
     ) -> dict[Result, str]:
         small = self._machine.register_array_bytes
         if block == "0" and all(slab.nbytes <= small for slab in slabs.values()):
@@ -472,8 +426,10 @@ class EntryWriter:
         offsets, size = pack(list(slabs.values()))
         # A strided load may read a few elements to either side of its slab.
         self.worker_bytes = max(self.worker_bytes, size + 2 * ALIGNMENT)
-        # No two workers of this kernel overlap, and other kernels run at other times.
-        own = body.offset("%scratch", body.value(f"mul i64 {worker}, {size}"))
+        own = "%scratch"
+        if worker != "0":
+            each = body.value(f"load i64, ptr {_WORKER_BYTES}")
+            own = body.offset(own, body.value(f"mul i64 {worker}, {each}"))
         pointers = {}
         for (result, slab), offset in zip(slabs.items(), offsets, strict=True):
             # Fusions index whole arrays, so point to where this one would start.

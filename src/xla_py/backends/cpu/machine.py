@@ -137,6 +137,9 @@ class Cpu(Machine):
 
     # The entry function
 
+    wave_reach: int = 3
+    """A kernel may run so many forks sooner, to be beside another; see `waves.py`."""
+    min_wave_member_bytes: int = 32 << 10
     max_steps: int = 200
     """In one function. LLVM takes more than linear time in a function's size."""
     inline_constant_bytes: int = 64
@@ -151,6 +154,11 @@ class Cpu(Machine):
     def prefetched_bytes(self) -> int:
         """A matrix of this size does not stay in the second cache."""
         return 2 * self.l2_bytes
+
+    @property
+    def wave_bytes(self) -> int:
+        """Kernels that touch more between them would push one another's data out of the caches."""
+        return 4 * self.cores * self.l2_bytes
 
     @property
     def streamed_rows(self) -> int:

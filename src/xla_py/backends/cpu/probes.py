@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xla_py.backends.cpu.waves import Wave
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.types import Array
 
@@ -36,6 +37,8 @@ class Probes:
 
     def __init__(self, workers: int) -> None:
         self.probes: list[Probe] = []
+        self.waves: list[Wave] = []
+        """Their kernels run one by one under timers, but otherwise side by side."""
         self.log: Array = np.zeros((workers, 0), np.int64)
 
     def add(self, node: Instruction, kernel: Instruction | None = None) -> int:

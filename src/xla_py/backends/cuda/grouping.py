@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xla_py.backends.cuda.machine import Gpu
 from xla_py.hlo import ops
@@ -12,7 +12,7 @@ from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Contract
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.blocking import Grain
-from xla_py.passes.fusion.rows import Grouping, RowKernel, group_fusions
+from xla_py.passes.fusion.rows import Edge, Grouping, RowKernel, group_fusions
 from xla_py.passes.registry import register
 
 
@@ -25,6 +25,9 @@ def fuse_rows(module: Module, machine: Gpu) -> bool:
 
 class _InSharedMemory(Grouping):
     machine: Gpu
+
+    def kept_apart(self, edges: Sequence[Edge]) -> Iterator[Edge]:
+        return iter(())
 
     def obstacle(self, producer: RowKernel, reader: RowKernel, rows: int, widest: int) -> str:
         machine, grains = self.machine, producer.grains + reader.grains

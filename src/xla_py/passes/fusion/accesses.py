@@ -89,7 +89,7 @@ class Accesses:
         if isinstance(leader, ops.Scatter):
             return math.prod(self.loops.dims[d] for d in separate_dims(leader))
         if isinstance(leader, Transform):
-            return math.prod(leader.dims[: min(leader.dimensions)])
+            return self.points // math.prod(leader.dims[d] for d in leader.dimensions)
         return self.points
 
     def merged_dims(self) -> list[int]:

@@ -63,8 +63,9 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
             if any(last in offset.axes and rows not in offset.axes for offset in offsets):
                 return Wish(min(rows.extent, tile) * inside[rows], 4 * tile * inside[rows])
     if isinstance(loops.leader, Transform):
-        points = math.prod(loops.dims[min(loops.leader.dimensions) :])
-        return Wish(points, points)
+        tile = math.prod(loops.dims[d] for d in loops.leader.dimensions)
+        after = loops.dims[max(loops.leader.dimensions) + 1 :]
+        return Wish(tile * math.prod(after[-1:]), tile * min(math.prod(after), machine.long_run))
     if isinstance(loops.leader, ops.Scatter):
         # Every block reads all the indices, so it should take a good piece of each window.
         shared = set(loops.leader.update_window_dims).intersection(separate_dims(loops.leader))

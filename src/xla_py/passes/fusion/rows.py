@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from xla_py.hlo import ops
@@ -31,6 +31,9 @@ from xla_py.passes.fusion.outlining import ALIASES, rewrite_control_flow
 from xla_py.passes.fusion.wrapping import Group, Result, result_of, wrap_groups
 from xla_py.passes.registry import register
 from xla_py.support.units import size as size_text
+
+_SLOW_READER = 24
+"""It takes so many times as long as reading the array does."""
 
 _MAX_UPDATES = 16
 """A chain of updates is followed so far back, which keeps the pass linear."""
@@ -69,6 +72,17 @@ class Grouping:
             limit = 2 * max(limit, machine.l2_bytes)
         return "a block would not stay in cache" if widest > limit * blocks else ""
 
+    def kept_apart(self, edges: Sequence[Edge]) -> Iterator[Edge]:
+        """Large arrays that another reader needs whole, as a weight's gradient needs a layer's
+        input. A slow reader gains little from the cache, and one kernel would hold them all."""
+        machine = self.machine
+        whole = {edge.array for edge in edges if edge.rows == 1}
+        for edge in edges:
+            if edge.array in whole and edge.nbytes >= machine.l2_bytes // 2:
+                reading = costs.moving_ns(machine, edge.nbytes)
+                if self.grain(edge.reader.calls).nanoseconds > _SLOW_READER * reading:
+                    yield edge
+
     def block_rows(self, grains: list[Grain], rows: int) -> int:
         return choose_block_rows(grains, rows, self.machine)
 
@@ -76,14 +90,18 @@ class Grouping:
         return explain_blocks(grains, rows, size, self.machine)
 
 
-class _Edge(NamedTuple):
+class Edge(NamedTuple):
     """An array that one fusion writes and another reads."""
 
-    producer: Instruction
-    reader: Instruction
+    array: Result
+    reader: ops.Fusion
     nbytes: int
     rows: int
     """Into how many parts it splits, each written and read by the same part of the work."""
+
+    @property
+    def producer(self) -> Instruction:
+        return self.array[0]
 
 
 class RowKernel(Cluster):
@@ -93,7 +111,7 @@ class RowKernel(Cluster):
         self.rows = grain.accesses.independent_rows
         self.widest = 0
         """The size in bytes of the largest array between two of the fusions."""
-        self.incoming: list[_Edge] = []
+        self.incoming: list[Edge] = []
         in_place = {alias.operand for alias in fusion.output_to_operand_aliasing}
         self.outdated = {result_of(fusion.operands[number]) for number in in_place}
         """The arrays that it updates in place, or that were updated to make its operands."""
@@ -116,11 +134,11 @@ def _group(computation: Computation, grouping: Grouping) -> Computation:
     order = computation.instructions
     kernels: dict[Instruction, RowKernel] = {}
     edges = _connect(order, kernels, grouping.grain)
-    obstacles: dict[_Edge, str] = {}
+    obstacles = dict.fromkeys(grouping.kept_apart(edges), "it is stored anyway, and may go sooner")
     # The largest arrays first: a merge can leave too few rows for the next one.
     for edge in sorted(edges, key=lambda edge: -edge.nbytes):
         producer, reader = kernels[edge.producer], kernels[edge.reader]
-        if producer is not reader:
+        if producer is not reader and edge not in obstacles:
             obstacles[edge] = _merge(producer, reader, kernels, grouping)
     position = {node: i for i, node in enumerate(order)}
     groups = []
@@ -141,7 +159,7 @@ def _connect(
     order: list[Instruction],
     kernels: dict[Instruction, RowKernel],
     analyse: Callable[[Computation], Grain],
-) -> list[_Edge]:
+) -> list[Edge]:
     """Makes a kernel of each fusion, in a graph of all that must run before what."""
     clusters: dict[Instruction, Cluster] = {}
     edges, last_effect = [], None
@@ -156,7 +174,8 @@ def _connect(
                 if isinstance(producer, ops.Fusion):
                     written = analyse(producer.calls).accesses.rows_written(index)
                     rows = math.gcd(written, analyse(node.calls).accesses.rows_read(number))
-                    edges.append(_Edge(producer, node, node.operands[number].shape.nbytes, rows))
+                    nbytes = node.operands[number].shape.nbytes
+                    edges.append(Edge((producer, index), node, nbytes, rows))
                     kernels[node].incoming.append(edges[-1])
         else:
             clusters[node] = Cluster(rank)
@@ -198,7 +217,7 @@ def _merge(
     return ""
 
 
-def _explain(edge: _Edge, obstacle: str, machine: Machine) -> Decision:
+def _explain(edge: Edge, obstacle: str, machine: Machine) -> Decision:
     subject = f"{size_text(edge.nbytes)} from {edge.producer.name} to {edge.reader.name}"
     whole = Option("passed whole", costs.moving_ns(machine, edge.nbytes) + machine.fork_ns)
     if obstacle:

@@ -23,6 +23,7 @@ from xla_py.backends.cpu.backend import BACKEND
 from xla_py.backends.cpu.machine import with_cores
 from xla_py.backends.cpu.probes import Probes
 from xla_py.backends.cpu.profiling.probed import Probed
+from xla_py.backends.cpu.waves import Wave
 from xla_py.errors import UnsupportedError
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
@@ -40,7 +41,7 @@ _MIN_RUNS = 3
 
 @dataclass
 class Work:
-    """A kernel, or a custom call, as it ran on one core."""
+    """A kernel, a wave of them, or a custom call, as it ran on one core."""
 
     name: str
     launches: float
@@ -147,16 +148,31 @@ def _measured_work(probed: Probed, seconds: float, untimed: float) -> tuple[list
             launches[node] += calls
         else:
             spent[owner] -= calls * timer
-    kernels = []
+    works = {}
     for node, count in (+launches).items():
         # An interruption only ever adds, so a block's least time is its own.
         weights = np.ones(node.blocks if isinstance(node, Blocks) else 1)
         weights += np.min(samples[node], 0) if samples[node] else 0
         name = node.custom_call_target if isinstance(node, ops.CustomCall) else node.name
         each = weights / weights.sum() * max(spent[node], 0) / count
-        kernels.append(Work(name, count, each.tolist()))
+        works[node] = Work(name, count, each.tolist())
+    kernels = _in_waves(works, probes.waves)
     inside = sum(each.launches * sum(each.blocks) for each in kernels)
     return kernels, max(min(elapsed, untimed) - inside, 0)
+
+
+def _in_waves(works: dict[Instruction, Work], waves: Sequence[Wave]) -> list[Work]:
+    """Kernels that run side by side count as one, whose blocks are the wave's slices."""
+    joined = []
+    for wave in waves:
+        if all(launch.kernel in works for launch in wave.launches):
+            members, slices = [works.pop(x.kernel) for x in wave.launches], np.zeros(wave.slices)
+            for number, member in enumerate(members):
+                scaled = np.arange(wave.slices + 1) * len(member.blocks) + wave.phase(number)
+                slices += np.diff(np.cumsum([0, *member.blocks])[scaled // wave.slices])
+            name = " + ".join(member.name for member in members)
+            joined.append(Work(name, members[0].launches, slices.tolist()))
+    return [*works.values(), *joined]
 
 
 def _launches(probes: Probes) -> Iterator[tuple[Instruction, list[int]]]:
