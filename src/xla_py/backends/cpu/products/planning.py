@@ -242,6 +242,13 @@ def _in_place(einsum: Einsum, machine: Cpu) -> Labelled:
         # The matrix is read once, so the prefetchers must follow it; but pieces would add up.
         depth = machine.streamed_rows * (1 if height <= 2 else 4)
     if height > 2 and _is_streamed(einsum, machine):
+        if (
+            einsum.size(einsum.summed) < shallow * machine.shared_blocks // 4
+            and row_bytes >= few_panels
+        ):
+            return _by_columns(
+                einsum, machine
+            )  # Cores that shared the rows would each read it all.
         depth = shallow  # The kernel prefetches these itself.
     outer = tuple(label for label in einsum.result if label in einsum.sizes and label != lane)
     einsum, pieces = _split_sum(replace(einsum, lhs=_even(einsum.lhs)), depth)
@@ -262,7 +269,7 @@ def _is_banded(einsum: Einsum, machine: Cpu) -> bool:
 
 
 def _by_columns(einsum: Einsum, machine: Cpu) -> Labelled:
-    """Cores share a matrix that is shallow, or in the cache, in strips of columns."""
+    """Cores share the matrix in strips of columns."""
     lane = einsum.columns[-1]
     outer = tuple(x for x in einsum.result if x in einsum.sizes and x != lane)
     others = tuple(x for x in outer if x not in einsum.rows)
@@ -278,12 +285,20 @@ def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
     width, depth = einsum.sizes[lane], einsum.sizes[summed]
     others = tuple(x for x in einsum.result if x in einsum.batch + einsum.columns[:-1])
     wanted = -(-2 * machine.cores // einsum.size(others))
-    most = min(wanted, int(width * max(1, source.itemsize)) // machine.band_row_bytes)
-    unit = math.lcm(machine.min_run, source.groups[lane])
-    strips = max((n for n in range(1, most + 1) if width % (n * unit) == 0), default=1)
     # Each piece adds a result to write and to read, which must be small beside the piece.
     least = int(8 * einsum.size(einsum.rows) * einsum.total_type.itemsize / max(1, source.itemsize))
-    length = min(max(depth * strips // wanted, least, machine.min_run), machine.panel_depth)
+    least = max(least, machine.min_run)
+    unit = math.lcm(machine.min_run, source.groups[lane])
+    cuts = [
+        1,
+        *(n for n in range(2, width // (2 * machine.min_run) + 1) if width % (n * unit) == 0),
+    ]
+    long = min(wanted, int(width * max(1, source.itemsize)) // machine.band_row_bytes)
+    strips = max(n for n in cuts if n <= max(1, long))
+    # Shorter rows are slower to read, but better than idle cores.
+    enough = (n for n in cuts if n >= strips and 2 * n * max(1, depth // least) >= wanted)
+    strips = next(enough, cuts[-1])
+    length = min(max(depth * strips // wanted, least), machine.panel_depth)
     unit = math.lcm(machine.streamed_rows // 2, source.groups[summed])
     even = [n for n in range(unit, min(depth, 2 * length) + 1, unit) if depth % n == 0]
     length = min(
