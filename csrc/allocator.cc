@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "lasting.h"
 #include "machine.h"
@@ -58,7 +59,43 @@ SizeClass Classify(size_t bytes) {
 
 size_t RoundUp(size_t n, size_t multiple) { return (n + multiple - 1) / multiple * multiple; }
 
-Block* NewBlock(SizeClass size, uint64_t serial) {
+// Hands out pages from mappings that have huge pages. Arrays smaller than one of those share it: in
+// a virtual machine, walking the tables for small pages can take longer than reading them.
+class Pages {
+ public:
+  // Null if there are none. `munmap` gives them back.
+  char* Take(size_t bytes) {
+    if (bytes > kLargestShare) return Map(bytes);
+    if (bytes > left_) {
+      if (left_) munmap(next_, left_);
+      left_ = (next_ = Map(kRegion)) ? kRegion : 0;
+      if (!next_) return Map(bytes);
+    }
+    left_ -= bytes;
+    return std::exchange(next_, next_ + bytes);
+  }
+
+ private:
+  static constexpr size_t kLargestShare = 4 * kHugePage, kRegion = 16 * kHugePage;
+
+  static char* Map(size_t bytes) {
+    const size_t spare = kHugePage - kPage;
+    void* base =
+        mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) return nullptr;
+    const size_t before = -reinterpret_cast<size_t>(base) % kHugePage;
+    char* const start = static_cast<char*>(base) + before;
+    if (before) munmap(base, before);
+    if (before < spare) munmap(start + bytes, spare - before);
+    PreferHugePages(start, bytes);
+    return start;
+  }
+
+  char* next_ = nullptr;
+  size_t left_ = 0;
+};
+
+Block* NewBlock(SizeClass size, uint64_t serial, Pages& pages) {
   if (size.capacity < kSmallestMapping) {
     void* base = std::aligned_alloc(kAlignment, sizeof(Block) + size.capacity);
     return base ? new (base) Block{base, 0, size.capacity, size.number} : nullptr;
@@ -66,14 +103,10 @@ Block* NewBlock(SizeClass size, uint64_t serial) {
   // A load stalls behind a store whose address is just below its own, modulo the page size. So
   // blocks start well apart within their pages, and away from the start, where NumPy's arrays lie.
   const size_t offset = (2 + serial % 5) * (kPage / 8);
-  const size_t alignment = size.capacity >= kHugePage ? kHugePage : kPage;
   const size_t used = RoundUp(offset + size.capacity, kPage);
-  const size_t mapped = used + alignment - kPage;
-  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) return nullptr;
-  char* start = reinterpret_cast<char*>(RoundUp(reinterpret_cast<size_t>(base), alignment));
-  if (alignment == kHugePage) PreferHugePages(start, used);
-  return new (start + offset - sizeof(Block)) Block{base, mapped, size.capacity, size.number};
+  char* const start = pages.Take(used);
+  if (!start) return nullptr;
+  return new (start + offset - sizeof(Block)) Block{start, used, size.capacity, size.number};
 }
 
 // Judged by the page in the middle, since the block's own record touches the first.
@@ -148,10 +181,10 @@ class Cache {
 
   Block* Grow(SizeClass size, size_t bytes) {
     if (!Reserve(bytes)) return nullptr;
-    Block* block = NewBlock(size, ++blocks_made_);
+    Block* block = NewBlock(size, ++blocks_made_, pages_);
     if (!block) {
       Trim(0);
-      block = NewBlock(size, blocks_made_);
+      block = NewBlock(size, blocks_made_, pages_);
     }
     if (block && block->mapped_bytes) AddFresh(block);
     return block;
@@ -208,6 +241,7 @@ class Cache {
 
   const size_t memory_ = UsableMemory();
   FreeList lists_[kClasses] = {};
+  Pages pages_;
   Block* fresh_ = nullptr;
   size_t live_ = 0, peak_ = 0, cached_ = 0, unchecked_ = 0;
   uint64_t clock_ = 0, blocks_made_ = 0;

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cpu_checks import check, module_of
+from cpu_checks import check, module_of, most_blocks
 from machines import AVX2, AVX512
 
 from xla_py.backends import cpu
@@ -189,3 +189,14 @@ def test_rows_share_a_matrix_that_is_computed_from_no_array():
 
     decisions = check(module_of(weighted, "f32[8,30]")).decisions()
     assert "abs: fused" in decisions and "tile: 8 rows" in decisions
+
+
+@pytest.mark.parametrize(("rows", "cores", "blocks"), [(1, 2, 4), (8, 2, 4), (8, 32, 28)])
+def test_each_block_of_a_banded_product_is_a_whole_piece_of_a_strip(rows, cores, blocks):
+    module = module_of(lambda x, w: x @ w.astype("f32"), f"f32[{rows},896]", "s8[896,896]")
+    assert most_blocks(cpu.lower(module, replace(AVX512, cores=cores))) == blocks
+
+
+def test_cores_share_the_columns_of_a_matrix_that_few_rows_read_in_place():
+    module = module_of(lambda x, w: x @ w, "f32[24,384]", "f32[384,1536]")
+    assert most_blocks(check(module, machine=replace(cpu.current_cpu(), cores=16))) >= 16

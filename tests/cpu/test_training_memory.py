@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from cpu_checks import check, module_of
+from machines import AVX512
 
 from xla_py.backends import cpu
 
@@ -51,3 +52,18 @@ def test_what_frees_an_array_runs_before_the_next_is_made():
 
     lowered = check(module_of(program, SHAPE, f"f32[8,{ROWS}]"), tolerance=1e-3)
     assert lowered.plan.arena_bytes < 3 * ARRAY
+
+
+def test_one_kernel_does_not_hold_every_layers_arrays():
+    def gradients(x, *weights):
+        inputs = [x]
+        for w in weights:
+            inputs.append((inputs[-1] @ w).tanh())
+        error, found = inputs[-1], []
+        for w, before in zip(weights[::-1], inputs[-2::-1], strict=True):
+            found.append(before.transpose(1, 0) @ error)
+            error = (error @ w.transpose(1, 0)) * (1 - before * before)
+        return tuple(found)
+
+    module = module_of(gradients, "f32[1024,256]", *["f32[256,256]"] * 6)
+    assert cpu.lower(module, AVX512).plan.arena_bytes < 9 << 20  # All of them are twelve.

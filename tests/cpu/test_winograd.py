@@ -10,6 +10,7 @@ from machines import AVX2, AVX512
 import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import builder as b
+from xla_py.passes.planning.plan import launches_in
 
 BOUND = 2e-5
 """Of the largest sum of magnitudes in a tile; see docs/numerics.md."""
@@ -119,3 +120,13 @@ def test_a_wide_layer_takes_large_tiles(machine):
 )
 def test_others_stay_direct(module):
     assert not chosen(module, AVX512)
+
+
+def test_cores_share_the_transform_of_a_filter_with_one_panel():
+    def convolve(x, w):
+        return b.convolution(x, w, dim_labels="b01f_01io->b01f")
+
+    lowered = cpu.lower(module_of(convolve, "f32[1,58,58,64]", "f32[3,3,64,64]"), AVX512)
+    kernels = [launch.kernel for launch, _ in launches_in(lowered.plan.steps)]
+    (transform,) = (kernel for kernel in kernels if kernel.shape.dims == (1, 6, 6, 64, 64))
+    assert transform.blocks >= 4
