@@ -82,10 +82,7 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
         points = min(turned.extent, tile) * inside[turned] if turned else run
         return Wish(points, points)
     if any(offset.stride(last) == 1 for offset in offsets if not offset.axes <= set(axes)):
-        if (
-            isinstance(loops.leader, Contract)
-            and accesses.points >= 2 * machine.cores * last.extent
-        ):
+        if isinstance(loops.leader, Contract) and accesses.points >= machine.cores * last.extent:
             return Wish(last.extent, last.extent)  # Whole rows make one stream through memory.
         # Sums of columns read a strip of each row, and long strips are best.
         return Wish(min(last.extent, run), min(last.extent, machine.long_run))

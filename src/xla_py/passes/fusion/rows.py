@@ -78,7 +78,7 @@ class Grouping:
         machine = self.machine
         whole = {edge.array for edge in edges if edge.rows == 1}
         for edge in edges:
-            if edge.array in whole and edge.nbytes >= machine.l2_bytes // 2:
+            if edge.rows > 1 and edge.array in whole and edge.nbytes >= machine.l2_bytes // 2:
                 reading = costs.moving_ns(machine, edge.nbytes)
                 if self.grain(edge.reader.calls).nanoseconds > _SLOW_READER * reading:
                     yield edge
