@@ -291,9 +291,8 @@ class RowSorter {
 
 // Writes the first k positions of each row. An element's place is the number of those before it;
 // counting them takes a vector comparison each, and no branch.
-template <class Key>
-XLA_PY_INLINE void OrderByCounting(Key key, int64_t rows, int n, int k, int32_t* order) {
-  using Word = typename Key::Word;
+template <class Word>
+XLA_PY_INLINE void OrderByCounting(const Word* key, int64_t rows, int n, int k, int32_t* order) {
   if (n <= kInsertionLimit) {  // Too few for a vector. The missing ones stay last, even on a tie.
     for (int64_t row = 0; row < rows; ++row) {
       const auto at = [&](int i) { return i < n ? key[row * n + i] : std::numeric_limits<Word>::max(); };
@@ -307,11 +306,7 @@ XLA_PY_INLINE void OrderByCounting(Key key, int64_t rows, int n, int k, int32_t*
   for (int64_t row = 0; row < rows; ++row) {
     // The lanes past the end of a row read the next one, and are ignored.
     Word own[kShortRow], place[kShortRow] = {};
-    if (row * n + kShortRow <= rows * n) {
-      for (int i = 0; i < kShortRow; ++i) own[i] = key[row * n + i];
-    } else {
-      for (int i = 0; i < kShortRow; ++i) own[i] = key[row * n + std::min(i, n - 1)];
-    }
+    for (int i = 0; i < kShortRow; ++i) own[i] = key[row * n + i];
     _Pragma("GCC unroll 1") for (int j = 0; j < n; ++j) {
       const Word other = key[row * n + j];
       _Pragma("GCC unroll 1") for (int i = 0; i < kShortRow; ++i) {
@@ -331,8 +326,15 @@ void SortShortRows(const Problem& problem, const Team& team, int64_t begin, int6
   int32_t* const order = storage;
   for (int64_t first = begin; first < end; first += kBlockRows) {
     const int64_t rows = std::min(kBlockRows, end - first);
-    problem.Key(0, first).Visit(
-        [&](auto key) { Vectorized([=](auto) { OrderByCounting(key, rows, n, k, order); }); });
+    problem.Key(0, first).Visit([&](auto key) {
+      Vectorized([=](auto) {
+        // Narrow keys are widened first, or the vectors of places would be as short as theirs.
+        typename decltype(key)::Word words[(kBlockRows + 1) * kShortRow];
+        for (int64_t i = 0; i < rows * n; ++i) words[i] = key[i];
+        std::fill_n(words + rows * n, kShortRow, 0);
+        OrderByCounting(words, rows, n, k, order);
+      });
+    });
     if (problem.positions) std::copy_n(order, rows * k, problem.positions + first * k);
     if (problem.payloads.empty()) continue;
     for (int row = 0; row < rows; ++row) {

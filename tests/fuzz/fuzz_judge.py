@@ -34,6 +34,7 @@ PASSES = (
     "simplify-loops",
     "hoist-invariants",
     "fold-ranges",
+    "narrow",
     "drop-barriers",
     "cpu-layout-assignment",
     "gpu-layout-assignment",

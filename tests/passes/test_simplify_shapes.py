@@ -272,17 +272,6 @@ def test_a_bitcast_is_a_reshape_only_between_row_major_arrays():
     assert_matches(simplified(text.replace("{0,1}", "{1,0}")), ops.Reshape)
 
 
-def test_only_the_wanted_elements_are_computed():
-    text = """
-        x = f32[4,50] parameter(0)
-        y = f32[4,50] exponential(x)
-        z = f32[4,50] add(y, x)
-        s = f32[4,5] slice(z), slice={[0:4], [5:10]}"""
-    root = simplified(text)
-    assert isinstance(root, ops.Add) and root.operands[0].dims == (4, 5)
-    check_unchanged("simplify", text + "\nROOT r = (f32[4,5], f32[4,50]) tuple(s, z)")
-
-
 PARTS = """
     x = f32[6,2] parameter(0)
     a = f32[6,1] slice(x), slice={{[0:6], [{}]}}

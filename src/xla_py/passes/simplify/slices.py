@@ -53,18 +53,6 @@ def slice_before_broadcast(node: ops.Slice) -> Instruction | None:
 
 
 @RULES.rule(ops.Slice)
-def slice_before_arithmetic(node: ops.Slice) -> Instruction | None:
-    """Only the elements that are wanted are computed, even if they must then be stored."""
-    inner = node.operand
-    if not isinstance(inner, ops.Elementwise) or 2 * node.shape.size > inner.shape.size:
-        return None
-    if len(inner.users) > 1 or (inner.parent and inner is inner.parent.root):
-        return None
-    parts = {x: sliced(x, node.slice) if x.dims else x for x in inner.operands}
-    return inner.clone([parts[x] for x in inner.operands], node.shape.with_layout(None))
-
-
-@RULES.rule(ops.Slice)
 def slice_of_pieces(node: ops.Slice) -> Instruction | None:
     """A slice of a concatenate is made from the pieces that it touches."""
     whole = node.operand
