@@ -211,6 +211,8 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, Index):
+            if other.terms and not self.terms and not other.depth:
+                return other + self.constant
             if other.terms or self.depth:
                 return Index.sum(((self, 1), (other, 1)))
             other = other.constant
@@ -230,7 +232,7 @@ class Index:
         return self * -1 + other
 
     def __mul__(self, factor: int) -> Index:
-        if factor in (0, 1):
+        if factor in (0, 1) or self is ZERO:
             return self if factor else ZERO
         return Index({a: f * factor for a, f in self.terms.items()}, self.constant * factor)
 

@@ -28,7 +28,7 @@ class Read(NamedTuple):
 
 
 def reads(node: Instruction, point: Point, lookup: Lookup) -> Sequence[Read]:
-    """What `node[point]` is made from. The op must be one of `INDEXABLE`."""
+    """What `node[point]` is made from. It must be indexable."""
     if rule := _RULES.get(type(node)):
         return rule(node, point, lookup)
     if type(node) is Transform:
@@ -41,17 +41,20 @@ def _broadcast(node: ops.Broadcast, point: Point, _: Lookup) -> list[Read]:
 
 
 def _reshape(node: ops.Reshape, point: Point, _: Lookup) -> list[Read]:
-    dims, old = node.dims, node.operand.dims
-    if not node.shape.size or any(
-        i.low < 0 or i.high >= n for i, n in zip(point, dims, strict=True)
-    ):
-        return [Read(node.operand, unflatten(flatten(point, dims), old))]
+    return [Read(node.operands[0], reshaped_point(point, node.dims, node.operands[0].dims))]
+
+
+def reshaped_point(point: Point, dims: tuple[int, ...], old: tuple[int, ...]) -> Point:
+    """The same element's point in an array whose dimensions are `old`."""
+    for index, size in zip(point, dims, strict=True):
+        if index.low < 0 or index.high >= size:
+            return unflatten(flatten(point, dims), old)
     source: list[Index] = []
     for ours, theirs in _runs(dims, old):
         parts = point[ours]
         position = parts[0] if len(parts) == 1 else flatten(parts, dims[ours])
         source += (position,) if len(theirs) == 1 else unflatten(position, theirs)
-    return [Read(node.operand, tuple(source))]
+    return tuple(source)
 
 
 @functools.lru_cache(4096)
@@ -71,7 +74,7 @@ def _runs(new: tuple[int, ...], old: tuple[int, ...]) -> list[tuple[slice, tuple
 
 
 def _transpose(node: ops.Transpose, point: Point, _: Lookup) -> list[Read]:
-    return [Read(node.operand, tuple(point[node.dimensions.index(d)] for d in range(len(point))))]
+    return [Read(node.operand, tuple([point[node.dimensions.index(d)] for d in range(len(point))]))]
 
 
 def _reverse(node: ops.Reverse, point: Point, _: Lookup) -> list[Read]:
@@ -86,7 +89,7 @@ def _slice(node: ops.Slice, point: Point, _: Lookup) -> list[Read]:
 
 def _windows(node: Windows, point: Point, _: Lookup) -> list[Read]:
     parts = zip(point, point[len(node.window) :], node.window, strict=False)
-    return [Read(node.operand, tuple(p * w.stride + t * w.window_dilation for p, t, w in parts))]
+    return [Read(node.operand, tuple([p * w.stride + t * w.window_dilation for p, t, w in parts]))]
 
 
 def _transform(node: Transform, point: Point) -> list[Read]:
@@ -166,7 +169,7 @@ def index_vector_point(
 
 def _inside(operand: Instruction, point: Sequence[Index]) -> Point:
     """The only index into a dimension of size 1 is 0."""
-    return tuple(ZERO if n == 1 else i for n, i in zip(operand.dims, point, strict=True))
+    return tuple([ZERO if n == 1 else i for n, i in zip(operand.dims, point, strict=True)])
 
 
 _RULES: dict[type[Instruction], Callable[[Any, Point, Lookup], Sequence[Read]]] = {
@@ -196,5 +199,9 @@ VIEWS = (
 MOVES = (*_RULES, ops.Copy)
 """Ops whose every element is an element of an operand."""
 
-INDEXABLE = (*MOVES, ops.Elementwise, ops.BitcastConvert, ops.Iota, Transform)
-"""Ops whose elements can be computed one at a time, wherever they are needed."""
+_OTHERS_INDEXABLE = frozenset((*MOVES, ops.BitcastConvert, ops.Iota, Transform))
+
+
+def is_indexable(node: Instruction) -> bool:
+    """Whether its elements can be computed one at a time, wherever they are needed."""
+    return type(node) in _OTHERS_INDEXABLE or isinstance(node, ops.Elementwise)

@@ -6,6 +6,7 @@ reduction, a contraction, an update in place. A fusion without one loops over it
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,12 +35,12 @@ class Loops:
         self.leader = leader
         self.dims, self._parallel = _dimensions(leader)
         """The sizes of all loops, in the order that suits the operands."""
-        self.parallel_dims = tuple(self.dims[d] for d in self._parallel)
-        self.axes = tuple(Axis(f"i{d}", size) for d, size in enumerate(self.dims))
-        self.parallel_axes = tuple(self.axes[d] for d in self._parallel)
-        self.reduced_axes = tuple(a for d, a in enumerate(self.axes) if d not in self._parallel)
-        self.point = tuple(axis.index for axis in self.axes)
+        self.parallel_dims = tuple([self.dims[d] for d in self._parallel])
+        self.axes, self.point = _axes_and_point(self.dims)
+        self.parallel_axes = tuple([self.axes[d] for d in self._parallel])
+        self.reduced_axes = tuple([a for d, a in enumerate(self.axes) if d not in self._parallel])
         self.volume = math.prod(self.dims)
+        self.innermost = next((axis for axis in reversed(self.axes) if axis.extent > 1), None)
 
     def move_to(self, position: Index) -> None:
         """Makes the point the one at this row-major position among the parallel loops."""
@@ -79,6 +80,13 @@ class Loops:
             case ops.Scatter():
                 return _scattered(hero, self.point, lookup)
         return Write(self.point)
+
+
+@functools.lru_cache(1024)
+def _axes_and_point(dims: tuple[int, ...]) -> tuple[tuple[Axis, ...], Point]:
+    """Loops of one size share these, so what is worked out for one layer serves the next."""
+    axes = tuple(Axis(f"i{d}", size) for d, size in enumerate(dims))
+    return axes, tuple(axis.index for axis in axes)
 
 
 def _dimensions(leader: Instruction) -> tuple[tuple[int, ...], Sequence[int]]:

@@ -223,3 +223,8 @@ def data_sources(*indices: Index) -> tuple[Expr, ...]:
 def shuffle(first: Expr, second: Expr, picks: Sequence[int]) -> Expr:
     """Lane i is lane `picks[i]` of the two values laid end to end. Only schedules use it."""
     return Expr("shuffle", first.type, (first, second), tuple(picks))
+
+
+def fenced(vector: Expr) -> Expr:
+    """The same value, but LLVM spends no time looking for ways to join it with its readers."""
+    return Expr("fenced", vector.type, (vector,))

@@ -114,8 +114,19 @@ class Nest:
         masks: Mapping[Axis, Index] | None = None,
     ) -> Nest:
         """Gives axes their `values`; `new_axes` take their places among the loops."""
+        return self.after(self.substitution(values, masks), new_axes)
+
+    def substitution(
+        self, values: Mapping[Axis, Index], masks: Mapping[Axis, Index] | None = None
+    ) -> Substitution:
         # A sum may count on the zeros that a masked load gives.
-        substitution = Substitution(values, masks, uses_padding=self.reduction is None)
+        return Substitution(values, masks, uses_padding=self.reduction is None)
+
+    def after(
+        self, substitution: Substitution, new_axes: Mapping[Axis, Sequence[Axis]] | None = None
+    ) -> Nest:
+        """Nests that are given one substitution go on sharing the expressions that they share."""
+        values = substitution.values
 
         def loops(axes: Collection[Axis]) -> tuple[Axis, ...]:
             found: list[Axis] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from xla_py.hlo.index import Axis, Index, Opaque
 from xla_py.kernel.expr import Expr, Type, holds, index_value
@@ -29,20 +29,26 @@ class Substitution:
         masks: Mapping[Axis, Index] | None = None,
         uses_padding: bool = False,
     ) -> None:
-        self._values = values
+        self.values = values
         self._axes = frozenset(values)
         self._masks, self._uses_padding = masks or {}, uses_padding
         self._done: dict[Expr, Expr] = {}
+        self._moved: dict[Hashable, Index] = {}
 
     def preset(self, results: Mapping[Expr, Expr]) -> None:
         """Says what some expressions become."""
         self._done.update(results)
 
     def index(self, index: Index) -> Index:
-        return index.substitute(self._values, self._opaque)
+        if not index.is_linear or self._axes.isdisjoint(index.axes):
+            return index.substitute(self.values, self._opaque)
+        key = tuple(index.terms.items())  # Unrolled accesses differ only in their constants.
+        if (moved := self._moved.get(key)) is None:
+            moved = self._moved[key] = (index - index.constant).substitute(self.values)
+        return moved + index.constant
 
     def access(self, access: Access) -> Access:
-        moved = Access(access.buffer, access.offset.substitute(self._values, self._opaque))
+        moved = Access(access.buffer, self.index(access.offset))
         if not (access.guards or self._masks):
             return moved
         guards = [self.index(guard) for guard in access.guards]

@@ -57,7 +57,7 @@ def access(machine: Machine, stride: int | None, lanes: int) -> float:
 
 def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
     """How often a nest computes a value that it reads at `point`, hoisting considered."""
-    used = frozenset().union(*(index.axes for index in point))
+    used = frozenset().union(*[index.axes for index in point])
     count, hoisted_over = 1.0, 1
     for axis in loops.axes:
         hoisted_over *= axis.extent
@@ -65,10 +65,12 @@ def evaluations(machine: Machine, loops: Loops, point: Point) -> float:
             count, hoisted_over = count * hoisted_over, 1
     count *= max(1, hoisted_over / machine.max_hoisted_trips)
     count /= _sharing_rows(machine, loops, used)
-    innermost = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
-    is_gathered = any(innermost in atom.axes for index in point for atom in index.opaques())
-    if innermost and loops.volume < machine.min_peeling_gain:  # Longer loops split evenly.
-        divisions = (d for index in point for d in index.divisions() if innermost in d.axes)
+    innermost, uneven = loops.innermost, [index for index in point if not index.is_linear]
+    is_gathered = bool(uneven) and any(innermost in a.axes for i in uneven for a in i.opaques())
+    if (
+        uneven and innermost and loops.volume < machine.min_peeling_gain
+    ):  # Longer loops split evenly.
+        divisions = (d for index in uneven for d in index.divisions() if innermost in d.axes)
         is_gathered |= any(d.divisor < innermost.extent for d in divisions)
     is_scalar = used and hoisted_over >= machine.scalar_penalty
     if is_scalar or is_gathered:

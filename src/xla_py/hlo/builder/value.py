@@ -200,6 +200,10 @@ class Value:
             sizes = tuple(self.shape.size // known if size == -1 else size for size in sizes)
         if sizes == self.dims:
             return self
+        node = self.node
+        is_step = type(node) is ops.Reshape and node.parent is None  # Passes make long chains.
+        if is_step and math.prod(sizes) == node.shape.size and not node.operands[0].shape.dynamic:
+            return Value(node.operands[0]).reshape(sizes)
         return apply(ops.Reshape, self, shape=self.shape.with_dims(sizes))
 
     def transpose(self, *dimensions: int | Iterable[int]) -> Value:

@@ -248,9 +248,11 @@ class Addressing:
     def _kept_near(self, pointer: Register, access: Access, shift: int) -> Register:
         """A vector wholly outside its array has an empty mask, and is read from the array's start
         instead: on a page that is not mapped, even an empty load takes hundreds of cycles."""
+        if not access.guards:
+            return pointer
         f, lanes, buffer = self.function, self.lane.extent, access.buffer
         first = access.offset - self.lane.index * (access.offset.stride(self.lane) or 0) + shift
-        if not access.guards or (first.low > -lanes and first.high < buffer.size):
+        if first.low > -lanes and first.high < buffer.size:
             return pointer
         last, limit = self.index(first + lanes - 1), literal(Type.I64, buffer.size + lanes - 1)
         overlaps = f.binary("icmp ult", last, limit, Type.BOOL)

@@ -63,6 +63,8 @@ class Expressions:
             case "shuffle":
                 first, second = (f.widen(arg, self.lane.extent) for arg in args)
                 return f.shuffle(first, second, expr.detail)
+            case "fenced":
+                return self._fenced(args[0])
             case "dot2" | "dot4":
                 return dot(f, op, args[0], args[1], args[2], self.lane.extent)
             case "min2":
@@ -83,6 +85,16 @@ class Expressions:
         return f.pure(
             f.call(f"{name}.{mangled(type, lanes)}", result, arguments), type, lanes, args
         )
+
+    def _fenced(self, vector: Register) -> Register:
+        """LLVM has the fence for floats only."""
+        f, words = self.function, vector.lanes * vector.type.bits // 32
+        if vector.type.is_float:
+            return self._intrinsic("arithmetic.fence", [vector])
+        text = f"bitcast {vector.typed} to {type_text(Type.F32, words)}"
+        floats = self._fenced(f.pure(text, Type.F32, words, [vector]))
+        text = f"bitcast {floats.typed} to {vector.llvm_type}"
+        return f.pure(text, vector.type, vector.lanes, [floats])
 
     def _min_of_halves(self, words: list[Register]) -> Register:
         """Each word holds two s16."""

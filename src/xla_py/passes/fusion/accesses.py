@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import INDEXABLE, Read, reads
+from xla_py.hlo.indexing import Read, is_indexable, reads
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, hero_of, loops_of, outputs_of, separate_dims
 from xla_py.hlo.ops.internal import Blocks, Transform
@@ -36,7 +37,7 @@ class Accesses:
             self.written.append(flatten(point, output.dims))
         self._nodes = computation.instructions[::-1]
         for node in self._nodes:
-            if isinstance(node, INDEXABLE):
+            if is_indexable(node):
                 self._visit(node)
         self.parameters = computation.parameters
         self.read = [[flatten(point, p.dims) for point in self._points[p]] for p in self.parameters]
@@ -63,7 +64,7 @@ class Accesses:
         for node in self._nodes:
             if isinstance(node, HEROES):
                 total += self.loops.volume * max(1, len(node.shape.elements) ** 2)
-            elif isinstance(node, INDEXABLE) and (price := costs.price(machine, node)):
+            elif is_indexable(node) and (price := costs.price(machine, node)):
                 points = self._points[node]
                 total += price * sum(costs.evaluations(machine, self.loops, p) for p in points)
         return total
@@ -77,12 +78,12 @@ class Accesses:
             for array in (*read, *self.outputs)
         )
 
-    @property
+    @cached_property
     def points(self) -> int:
         """The number of parallel iterations."""
         return math.prod(self.loops.parallel_dims)
 
-    @property
+    @cached_property
     def independent_rows(self) -> int:
         """Into how many equal parts the work can be cut, at most."""
         leader = self.loops.leader
@@ -156,15 +157,13 @@ def least_bytes(kernel: Blocks) -> int:
 
 def _rows(offset: Index, axes: Sequence[Axis], size: int) -> int:
     """The product of the leading axes along which `offset` steps through equal, separate parts."""
-    rows = 1
+    rows, high = 1, offset.high
     for axis in axes:
         if axis.extent == 1:
             continue
         size, left_over = divmod(size, axis.extent)
-        if left_over or offset.terms.get(axis) != size:
-            break
-        offset -= axis.index * size
-        if offset.low < 0 or offset.high >= size:
+        high -= size * (axis.extent - 1)
+        if left_over or offset.terms.get(axis) != size or offset.low < 0 or high >= size:
             break
         rows *= axis.extent
     return rows

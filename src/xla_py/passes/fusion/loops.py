@@ -6,15 +6,16 @@ the very indices, so we know how often inlining would compute it.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.decisions import Decision, Option, cheapest
-from xla_py.hlo.index import Index, Opaque, Point, flatten
-from xla_py.hlo.indexing import INDEXABLE, VIEWS, Read, reads
+from xla_py.hlo.index import Axis, Index, Opaque, Point, flatten
+from xla_py.hlo.indexing import VIEWS, Read, is_indexable, reads, reshaped_point
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, Loops, updated_operands
 from xla_py.hlo.module import Module
@@ -30,6 +31,8 @@ from xla_py.passes.fusion.outlining import (
     rewrite_control_flow,
 )
 from xla_py.passes.registry import register
+
+_ONLY_INDICES = frozenset((ops.Iota, *VIEWS))
 
 _MAX_SEARCH = 100
 """Searches among users and operands stop here, which keeps the pass linear."""
@@ -90,6 +93,7 @@ class _Fuser:
         self._open: dict[Hashable, _Nest] = {}
         self._unfused: set[Instruction] = set()
         self._decisions: dict[Instruction, Decision] = {}
+        self._reshaped = functools.cache(reshaped_point)
 
     def fused(self, outliner: Outliner) -> Computation:
         for node in reversed(self._order):
@@ -110,18 +114,18 @@ class _Fuser:
             if isinstance(node, ops.Parameter) or node.has_side_effect:
                 self._keep(node, self._positions[node])
             return
-        first_use = min(
-            [math.inf if deadline is None else deadline, *(n.position for n in demands)]
-        )
+        first_use = math.inf if deadline is None else deadline
+        for nest in demands:
+            first_use = min(first_use, nest.position)
         if is_literal(node):
             for nest in demands:
                 nest.members.append(node)
             self._keep(node, first_use)
-        elif not isinstance(node, INDEXABLE + HEROES):
-            is_alias = isinstance(node, ALIASES)
-            self._keep(node, first_use if is_alias else self._positions[node])
-        elif isinstance(node, HEROES):
-            self._add_hero(node, first_use)
+        elif not is_indexable(node):
+            if isinstance(node, HEROES):
+                self._add_hero(node, first_use)
+            else:
+                self._keep(node, first_use if isinstance(node, ALIASES) else self._positions[node])
         elif self._should_inline(node, demands, deadline is not None):
             for nest, points in demands.items():
                 self._inline(node, nest, points)
@@ -146,14 +150,16 @@ class _Fuser:
         if obstacle := self._obstacle(node, demands, is_stored):
             self._decisions[node] = Decision(node.name, Option("stored"), reason=obstacle)
             return False
-        is_scattered = all(isinstance(nest.loops.leader, ops.Scatter) for nest in demands)
-        if is_scattered and isinstance(node, ops.Convert) and node.element_type is ElementType.F64:
+        if type(node) in _ONLY_INDICES:
+            return True
+        is_widened = type(node) is ops.Convert and node.element_type is ElementType.F64
+        if is_widened and all(isinstance(nest.loops.leader, ops.Scatter) for nest in demands):
             return True  # It converts as it loads, and the narrower operand is the one to store.
         if _picks_matrices(node, self._machine) and all(
             isinstance(nest.loops.leader, ops.internal.Contract) for nest in demands
         ):
             return True  # Only a product's outer loops look an index up.
-        return isinstance(node, (ops.Iota, *VIEWS)) or self._is_cheaper_inlined(node, demands)
+        return self._is_cheaper_inlined(node, demands)
 
     def _obstacle(self, node: Instruction, demands: Demands, is_stored: bool) -> str:
         """Why it cannot be inlined whatever that would cost, if there is a reason."""
@@ -164,13 +170,15 @@ class _Fuser:
             return "its elements share their work"
         if not all(nest.has_room() for nest in demands):
             return "a nest that reads it is full"
-        if isinstance(node, ops.Broadcast | ops.Iota):
+        if type(node) in (ops.Broadcast, ops.Iota):
             return ""
+        is_view = type(node) in _ONLY_INDICES
         for nest, points in demands.items():
-            is_tile = isinstance(nest.loops.leader, Transform) and isinstance(node, VIEWS)
+            is_tile = is_view and type(nest.loops.leader) is Transform
             if len(points) > machine.max_inlined_points and not is_tile:
                 return "a nest reads it at too many places"
-            if any(index.depth > machine.max_index_depth for point in points for index in point):
+            depths = [index.depth for point in points for index in point]
+            if depths and max(depths) > machine.max_index_depth:
                 return "its indices have too many divisions"
         if self._outlives_an_update(node, demands):
             return "its operand is updated in place before it is used"
@@ -186,12 +194,12 @@ class _Fuser:
         ):
             return "its scattered elements would be gathered again and again"
         if isinstance(node, ops.Reshape) and any(
-            _loses_rows(node, nest.loops, point, machine)
+            self._loses_rows(node, nest.loops, point)
             for nest, points in demands.items()
             for point in points
         ):
             return "each lane would divide to find its row"
-        if isinstance(node, VIEWS):
+        if is_view:
             return ""
         if is_stored:
             return "it is needed in memory"
@@ -224,11 +232,20 @@ class _Fuser:
         decision = self._decisions[node] = cheapest(node.name, [inlining, storing])
         return decision.chosen is inlining
 
+    def _loses_rows(self, node: ops.Reshape, loops: Loops, point: Point) -> bool:
+        """Whether the innermost loop is out of step with rows that the operand is made from."""
+        machine, size, axis = self._machine, node.shape.size, loops.innermost
+        if axis is None or size < machine.long_run or loops.volume < size // 4:
+            return False
+        if len(node.operand.dims) <= len(node.dims) or not _is_put_together(node.operand):
+            return False
+        return _is_out_of_step(self._reshaped(point, node.dims, node.operand.dims), axis, machine)
+
     def _outlives_an_update(self, node: Instruction, demands: Demands) -> bool:
         """Whether inlining a small read would force a copy of an array that is updated."""
-        if not isinstance(node, ops.Slice | ops.DynamicSlice | ops.Gather):
+        if type(node) not in (ops.Slice, ops.DynamicSlice, ops.Gather):
             return False
-        array = node.operand
+        array = node.operands[0]
         is_cheap = array.shape.size < max(self._machine.cheap_copy, 4 * node.shape.size)
         if is_cheap or len(array.users) > _MAX_SEARCH:
             return False
@@ -242,13 +259,19 @@ class _Fuser:
         nest.members.append(node)
         if isinstance(node, ops.Transpose):
             nest.transposes |= _turns(node, nest, points, self._machine)
-        elif not isinstance(node, (*VIEWS, ops.Copy, ops.Pad)):
+        elif type(node) not in (*VIEWS, ops.Copy, ops.Pad):
             nest.arithmetic += 1
         share = self._shares.get((node, nest), 1)
         is_peeled = node is nest.loops.leader and _has_long_pieces(node, self._machine)
         for point in points:
             nest.size += 1
-            wanted = reads(node, point, _Lookups(self, nest))
+            if type(node) is ops.Reshape:
+                (operand,) = node.operands
+                wanted: Sequence[Read] = [
+                    Read(operand, self._reshaped(point, node.dims, operand.dims))
+                ]
+            else:
+                wanted = reads(node, point, _Lookups(self, nest))
             if is_peeled:
                 for read in wanted:
                     self._demand(nest, [read], share * read.operand.shape.size / node.shape.size)
@@ -388,7 +411,7 @@ def _picks_matrices(node: Instruction, machine: Machine) -> bool:
 
 def _is_gathered_again(node: ops.Slice, loops: Loops, point: Point, machine: Machine) -> bool:
     """Whether the innermost loop runs down a column, once for each trip of the loops round it."""
-    axis = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
+    axis = loops.innermost
     if axis is None or axis.extent < machine.lanes or isinstance(loops.leader, HEROES):
         return False
     source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
@@ -396,23 +419,19 @@ def _is_gathered_again(node: ops.Slice, loops: Loops, point: Point, machine: Mac
     return is_repeated and (source.stride(axis) or 0) > 1
 
 
-def _loses_rows(node: ops.Reshape, loops: Loops, point: Point, machine: Machine) -> bool:
-    """Whether the innermost loop is out of step with rows that its operand is put together from."""
-    axis = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
-    if axis is None or node.shape.size < machine.long_run or loops.volume < node.shape.size // 4:
-        return False
-    if len(node.operand.dims) <= len(node.dims):
-        return False
-    source = reads(node, point, symbolic_lookup)[0].point
-    if not any(
+def _is_out_of_step(point: Point, axis: Axis, machine: Machine) -> bool:
+    """Whether the point's rows end at other places than the loop does."""
+    return any(
         d.dividend.stride(axis) == 1
         and d.divisor > machine.max_shuffled_stride
         and (d.dividend.constant % d.divisor or axis.extent % d.divisor)
-        for index in source
+        for index in point
         for d in index.divisions()
-    ):
-        return False
-    region = [node.operand]
+    )
+
+
+def _is_put_together(array: Instruction) -> bool:
+    region = [array]
     for member in region:
         if isinstance(member, ops.Concatenate | ops.Pad):
             return True
@@ -427,7 +446,7 @@ def _turns(node: ops.Transpose, nest: _Nest, points: Iterable[Point], machine: M
     is_reduction = isinstance(loops.leader, HEROES) and not isinstance(loops.leader, UPDATES)
     if is_reduction and all(isinstance(output, HEROES) for output in nest.outputs):
         return False  # These can take any loop as their lanes.
-    axis = next((axis for axis in reversed(loops.axes) if axis.extent > 1), None)
+    axis = loops.innermost
     minor = next((size for size in reversed(node.operand.dims) if size > 1), 1)
     near = machine.max_shuffled_stride
     if axis is None or min(axis.extent, minor) < near or node.shape.size < 2 * machine.small_array:
@@ -442,7 +461,7 @@ def is_computed_from(value: Instruction, arrays: tuple[Instruction, ...]) -> boo
     for node in seen:
         if node in arrays:
             return True
-        if isinstance(node, INDEXABLE) and len(seen) < _MAX_SEARCH:
+        if is_indexable(node) and len(seen) < _MAX_SEARCH:
             seen += (operand for operand in node.operands if operand not in seen)
     return False
 
@@ -451,7 +470,7 @@ def _inlined_prices(order: list[Instruction], machine: Machine) -> dict[Instruct
     """For each instruction, the price of one element together with what would be inlined in it."""
     prices: dict[Instruction, float] = {}
     for node in order:
-        if not isinstance(node, INDEXABLE) or isinstance(node, ops.Copy | Transform):
+        if not is_indexable(node) or type(node) in (ops.Copy, Transform):
             prices[node] = 1
         elif isinstance(node, ops.Broadcast):  # Its load is shared by a vector or more.
             prices[node] = 0 if node.operand.shape.size * 8 <= node.shape.size else 1
@@ -460,7 +479,7 @@ def _inlined_prices(order: list[Instruction], machine: Machine) -> dict[Instruct
         elif isinstance(node, ops.Concatenate | ops.Pad):
             prices[node] = 2  # Which operands repeat shows only when it is their turn.
         else:
-            operands = node.operands[:1] if isinstance(node, VIEWS) else set(node.operands)
+            operands = node.operands[:1] if type(node) in VIEWS else set(node.operands)
             # An operand with other users will be stored if it is dearer than that.
             prices[node] = costs.price(machine, node) + sum(
                 prices[x] if len(x.users) == 1 else min(prices[x], machine.store) for x in operands

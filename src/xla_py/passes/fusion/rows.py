@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from xla_py.hlo import ops
@@ -142,10 +142,13 @@ def _group(computation: Computation, grouping: Grouping) -> Computation:
             obstacles[edge] = _merge(producer, reader, kernels, grouping)
     position = {node: i for i, node in enumerate(order)}
     groups = []
+    sizes: dict[Hashable, int] = {}
     for kernel in dict.fromkeys(kernels.values()):
         fusions = sorted(kernel.fusions, key=position.__getitem__)
         accesses = {fusion: grouping.grain(fusion.calls).accesses for fusion in fusions}
-        size = grouping.block_rows(kernel.grains, kernel.rows)
+        if (key := (kernel.rows, *kernel.grains)) not in sizes:  # Layers repeat.
+            sizes[key] = grouping.block_rows(kernel.grains, kernel.rows)
+        size = sizes[key]
         decisions = [
             _explain(edge, "" if edge.producer in accesses else obstacles[edge], grouping.machine)
             for edge in kernel.incoming

@@ -13,7 +13,7 @@ from xla_py.hlo.attributes import PadDim, WindowDim
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.decisions import Decision
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import INDEXABLE, VIEWS, reads
+from xla_py.hlo.indexing import VIEWS, is_indexable, reads
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Contract, Windows
 from xla_py.hlo.shape import Shape
@@ -49,8 +49,6 @@ class Source(NamedTuple):
     itemsize: float
     """The bytes that are stored for each element: a half, for two to a byte."""
     is_computed: bool
-    groups: dict[str, int]
-    """For each label, a run of elements that belong together, as those that share a scale do."""
 
 
 @dataclass(frozen=True)
@@ -77,31 +75,49 @@ class Labelled:
     @cached_property
     def source(self) -> Source:
         """What a kernel would read for it, if all the elementwise work on it were fused."""
+        size, fused, stored = self.value.shape.size, *self._region
+        sizes = (x.element_type.itemsize * min(1, x.shape.size / size) for x in stored)
+        is_computed = any(x.shape.size >= size // 16 and not isinstance(x, VIEWS) for x in fused)
+        return Source(max(sizes, default=0), is_computed)
+
+    @cached_property
+    def groups(self) -> dict[str, int]:
+        """For each label, a run of elements that belong together, as by sharing a scale."""
+        groups, (fused, stored) = dict.fromkeys(self.labels, 1), self._region
+        if not any(type(node) in (ops.Reshape, ops.Pad) for node in fused):
+            return groups
         axes = [Axis(label, size) for label, size in self.sizes.items()]
-        pending, size = (
-            [(self.value.node, tuple(axis.index for axis in axes))],
-            self.value.shape.size,
-        )
-        itemsize, is_computed, groups = 0.0, False, dict.fromkeys(self.labels, 1)
+        pending = [(self.value.node, tuple(axis.index for axis in axes))]
+        seen: set[Instruction] = set()
 
         def lookup(array: Instruction, point: Point, low: int, high: int) -> Index:
             pending.append((array, point))
             return symbolic_lookup(array, point, low, high)
 
         for node, point in pending:
-            is_fused = isinstance(node, INDEXABLE) and not isinstance(node, ops.Copy)
-            if is_fused and len(pending) < _MAX_FUSED:
-                is_computed |= not isinstance(node, VIEWS) and node.shape.size >= size // 16
+            if node in stored:
+                for division in flatten(point, node.dims).divisions():
+                    for axis in division.axes:
+                        groups[axis.name] = math.lcm(groups[axis.name], division.divisor)
+            elif node.dims and node not in seen:
+                seen.add(node)
                 pending += (read[:2] for read in reads(node, point, lookup))
-                continue
-            itemsize = max(itemsize, node.element_type.itemsize * min(1, node.shape.size / size))
-            for division in flatten(point, node.dims).divisions():
-                for axis in division.axes:
-                    groups[axis.name] = math.lcm(groups[axis.name], division.divisor)
-        return Source(itemsize, is_computed, groups)
+        return groups
+
+    @cached_property
+    def _region(self) -> tuple[list[Instruction], set[Instruction]]:
+        """The instructions that may be fused into its reader, and the arrays that those read."""
+        found, fused = [self.value.node], []
+        for node in found:
+            if len(found) < _MAX_FUSED and type(node) is not ops.Copy and is_indexable(node):
+                fused.append(node)
+                found += [operand for operand in node.operands if operand not in found]
+        return fused, set(found).difference(fused)
 
     def squeezed(self) -> Labelled:
         kept = {label: size for label, size in self.sizes.items() if size != 1}
+        if len(kept) == len(self.labels):
+            return self
         return Labelled(self.value.reshape(kept.values()), tuple(kept))
 
     def ordered(self, labels: Iterable[str]) -> Labelled:
@@ -151,33 +167,37 @@ class Einsum:
         return self.lhs.sizes | self.rhs.sizes
 
     def size(self, labels: Iterable[str]) -> int:
-        return math.prod(self.sizes[label] for label in labels)
+        return math.prod(map(self.sizes.__getitem__, labels))
 
     def _kept(self, in_lhs: bool, in_rhs: bool) -> Labels:
         sides = self.lhs.labels, self.rhs.labels
         return tuple(x for x in self.result if (x in sides[0], x in sides[1]) == (in_lhs, in_rhs))
 
-    @property
+    @cached_property
     def batch(self) -> Labels:
         return self._kept(True, True)
 
-    @property
+    @cached_property
     def rows(self) -> Labels:
         return self._kept(True, False)
 
-    @property
+    @cached_property
     def columns(self) -> Labels:
         return self._kept(False, True)
 
-    @property
+    @cached_property
     def summed(self) -> Labels:
         """Outermost first, as the larger operand has them in memory."""
         larger = max(self.lhs, self.rhs, key=lambda side: side.value.shape.size)
         labels = [label for label in larger.labels if label not in self.result]
-        return tuple(sorted(labels, key=lambda label: -abs(larger.strides[label] or 0)))
+        if len(labels) > 1:
+            labels.sort(key=lambda label: -abs(larger.strides[label] or 0))
+        return tuple(labels)
 
     def swapped(self) -> Einsum:
-        return replace(self, lhs=self.rhs, rhs=self.lhs, parts=self.parts[::-1])
+        return Einsum(
+            self.rhs, self.lhs, self.result, self.total_type, self.parts[::-1], self.decisions
+        )
 
     def with_sum_split(self, limit: int) -> tuple[Einsum, Labels]:
         """Makes the outer part of a long sum dimensions of the result, and gives their labels."""
@@ -186,7 +206,7 @@ class Einsum:
             inner *= self.sizes[summed.pop()]
         label, size = summed[-1], self.sizes[summed[-1]]
         # Pieces of a flattened array take whole rows, or each step would divide to find its row.
-        unit = math.lcm(self.lhs.source.groups[label], self.rhs.source.groups[label])
+        unit = math.lcm(self.lhs.groups[label], self.rhs.groups[label])
         unit = unit if unit * inner <= limit and size % unit == 0 else 1
         length = unit * block_length(size // unit, limit // inner // unit)
         if size % length and len(self.summed) > 1:  # Padding a view of windows would store it.

@@ -16,7 +16,7 @@ _MAX_SEARCH = 64
 """Of a task's steps, and of an array's readers. It keeps the pass linear."""
 
 _NAMES = ops.Bitcast, ops.GetTupleElement
-_MOVABLE = Blocks, ops.Constant, Uninitialized, *_NAMES
+_MOVABLE = frozenset((Blocks, ops.Constant, ops.Parameter, Uninitialized, *_NAMES))
 
 
 def freeing_early(computation: Computation) -> list[Instruction]:
@@ -38,8 +38,11 @@ class _Scheduler:
         """These run when they are first needed."""
         self._readers: dict[Instruction, list[Instruction]] = defaultdict(list)
         """Of each array, under any of its names."""
+        self._read = {node: _arrays_read(node) for node in order}
+        self._made = {node: _arrays_of(node) for node in order if node.opcode == Blocks.opcode}
+        self._given = set(filter(_is_given, order))
         for node in order:
-            for array in () if isinstance(node, _NAMES) else _arrays_read(node):
+            for array in () if isinstance(node, _NAMES) else self._read[node]:
                 self._readers[array].append(node)
 
     def run(self) -> list[Instruction]:
@@ -62,7 +65,7 @@ class _Scheduler:
         position = {node: i for i, node in enumerate(order)}
         changes = [0] * (len(order) + 1)
         for node in order:
-            for array in _arrays_of(node) if isinstance(node, Blocks) else ():
+            for array in self._made.get(node, ()):
                 if (readers := self._readers[array]) and self._root not in readers:
                     changes[position[node]] += array.shape.nbytes
                     changes[max(map(position.__getitem__, readers)) + 1] -= array.shape.nbytes
@@ -74,7 +77,7 @@ class _Scheduler:
             return bool(node.users) and node.operand in self._waiting
         is_large = isinstance(node, Blocks) and node.shape.nbytes >= _WORTHWHILE_BYTES
         is_read = bool(node.users) and self._root not in node.users
-        return is_large and is_read and all(map(_is_given, node.operands))
+        return is_large and is_read and self._given.issuperset(node.operands)
 
     def _missing(self, node: Instruction) -> list[Instruction]:
         return [operand for operand in node.operands if operand not in self._done]
@@ -82,14 +85,14 @@ class _Scheduler:
     def _affected_by(self, node: Instruction) -> list[Instruction]:
         """The ends of the tasks that may be ready now, or be an array's last reader."""
         found: dict[Instruction, None] = {}
-        for array in (*_arrays_read(node), *_arrays_of(node)):
+        for array in (*self._read[node], *_arrays_of(node)):
             readers = self._readers[array]
             for reader in readers if len(readers) <= _MAX_SEARCH else ():
                 for _ in range(3):
-                    if reader in self._done or not isinstance(reader, Blocks):
+                    if reader in self._done or reader not in self._made:
                         break
                     found[reader] = None
-                    following = {r for own in _arrays_of(reader) for r in self._readers[own]}
+                    following = {r for own in self._made[reader] for r in self._readers[own]}
                     if len(following) != 1:
                         break
                     (reader,) = following
@@ -98,37 +101,44 @@ class _Scheduler:
     def _task(self, last: Instruction) -> list[Instruction]:
         """All that must still run for it, operands first; nothing if that is much, or is stuck."""
         task: dict[Instruction, None] = {}
-        stack, budget = [last] if last not in self._done else [], _MAX_SEARCH
+        done, budget = self._done, _MAX_SEARCH
+        stack = [last] if last not in done else []
         while stack:
             node = stack[-1]
-            is_movable = isinstance(node, (*_MOVABLE, ops.Parameter))
-            if not is_movable or (budget := budget - 1) < 0:
+            if type(node) not in _MOVABLE or (budget := budget - 1) < 0:
                 return []
-            if waiting := [x for x in self._missing(node) if x not in task]:
+            if waiting := [x for x in node.operands if x not in done and x not in task]:
                 stack += waiting
             else:
                 task[stack.pop()] = None
         return list(task)
 
     def _gain(self, task: list[Instruction]) -> int:
-        kernels = [node for node in task if isinstance(node, Blocks)]
-        made = {array for kernel in kernels for array in _arrays_of(kernel)}
-        given_out = {
-            a.shape.nbytes for a in made if self._root in self._readers[a] or a is self._root
-        }
-        gain = 0
-        for array in made.union(*map(_arrays_read, kernels)):
+        kernels = {node for node in task if node in self._made}
+        made = {array for kernel in kernels for array in self._made[kernel]}
+        read = {array for kernel in kernels for array in self._read[kernel]} - made
+        freed = [x for x in read - self._given if not self._is_needed_after(x, kernels)]
+        gain = sum([array.shape.nbytes for array in freed])
+        if gain < _WORTHWHILE_BYTES:
+            return 0
+        given_out = set()
+        for array in made:
             readers = self._readers[array]
-            is_needed = len(readers) > _MAX_SEARCH or any(
-                reader not in self._done and reader not in kernels for reader in readers
-            )
-            if array in made:
-                gain -= array.shape.nbytes * any(r not in (self._root, *kernels) for r in readers)
-            elif not _is_given(array):
-                gain += array.shape.nbytes * (not is_needed)
-            elif is_needed and array.shape.nbytes in given_out and array.dims:
+            if array is self._root or self._root in readers:
+                given_out.add(array.shape.nbytes)
+            if any(reader is not self._root and reader not in kernels for reader in readers):
+                gain -= array.shape.nbytes
+        for array in read & self._given if given_out else ():
+            is_replaced = array.dims and array.shape.nbytes in given_out
+            if is_replaced and self._is_needed_after(array, kernels):
                 return 0  # Its new value could take its place, but only after the other readers.
         return gain
+
+    def _is_needed_after(self, array: Instruction, kernels: set[Instruction]) -> bool:
+        readers = self._readers[array]
+        if len(readers) > _MAX_SEARCH:
+            return True
+        return not kernels.issuperset([reader for reader in readers if reader not in self._done])
 
 
 def _arrays_read(node: Instruction) -> list[Instruction]:

@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
-from xla_py.hlo.indexing import INDEXABLE
+from xla_py.hlo.indexing import is_indexable
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES
 from xla_py.hlo.ops.internal import Blocks, Uninitialized
@@ -134,7 +134,7 @@ class Timeline:
             case ops.Conditional():
                 return self._branch(node, operands, steps)
         advice = "a pipeline of your own must end with the backend's: [my_pass, *PIPELINE]"
-        is_unfused = isinstance(node, INDEXABLE + HEROES)
+        is_unfused = is_indexable(node) or isinstance(node, HEROES)
         node.unsupported("this backend cannot compile the op", advice if is_unfused else "")
 
     def _call(

@@ -288,7 +288,7 @@ def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
     # Each piece adds a result to write and to read, which must be small beside the piece.
     least = int(8 * einsum.size(einsum.rows) * einsum.total_type.itemsize / max(1, source.itemsize))
     least = max(least, machine.min_run)
-    unit = math.lcm(machine.min_run, source.groups[lane])
+    unit = math.lcm(machine.min_run, einsum.rhs.groups[lane])
     cuts = [
         1,
         *(n for n in range(2, width // (2 * machine.min_run) + 1) if width % (n * unit) == 0),
@@ -299,7 +299,7 @@ def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
     enough = (n for n in cuts if n >= strips and 2 * n * max(1, depth // least) >= wanted)
     strips = next(enough, cuts[-1])
     length = min(max(depth * strips // wanted, least), machine.panel_depth)
-    unit = math.lcm(machine.streamed_rows // 2, source.groups[summed])
+    unit = math.lcm(machine.streamed_rows // 2, einsum.rhs.groups[summed])
     even = [n for n in range(unit, min(depth, 2 * length) + 1, unit) if depth % n == 0]
     length = min(
         (n for n in even if 4 * n >= length),

@@ -122,7 +122,7 @@ def _sum_rows(
             stores: list[Statement] = []
             sets = list(sets)
             for r, row in enumerate(rows):
-                for i, vector in enumerate(vectors(row, axis, span, lane), r * chains):
+                for i, vector in enumerate(vectors([row], axis, span, lane), r * chains):
                     new = reduction.step(sets[i], reduction_of(vector.nest).inputs)
                     sets[i] = vector.masked(new, sets[i])
                     stores += vector.nest.stores
@@ -189,6 +189,6 @@ def _scan(nest: Nest, axis: Axis, lane: Axis) -> list[Statement]:
     body: list[Statement] = []
     sets: list[Totals] = [reduction.identities]
     for loop, span in spans(axis, width):
-        statements, sets = fold_sets([loop], sets, step_over(*vectors(nest, axis, span, lane)))
+        statements, sets = fold_sets([loop], sets, step_over(*vectors([nest], axis, span, lane)))
         body += statements
     return body

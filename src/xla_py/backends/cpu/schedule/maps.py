@@ -69,7 +69,7 @@ def _loops(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Sequence[
         return nested_loops(inner, interleaved([s for c in copies for s in c.nest.stores], lane))
 
     def tile(tile: Tile) -> Sequence[Statement]:
-        return stores(vectors(nest, axis, tile[axis], lane))
+        return stores(vectors([nest], axis, tile[axis], lane))
 
     width = lane.extent
     is_large = len(nest.exprs) >= machine.large_body

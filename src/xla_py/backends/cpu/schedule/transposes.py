@@ -9,12 +9,24 @@ from xla_py.backends.cpu.schedule.lanes import vector_lanes
 from xla_py.backends.cpu.schedule.tiles import Span, Tile, tiled_loops
 from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.index import Axis
-from xla_py.kernel.expr import Expr, Type, constant, index_value, primitive, shuffle
+from xla_py.kernel.expr import (
+    INSTRUCTIONS,
+    Expr,
+    Type,
+    constant,
+    fenced,
+    index_value,
+    primitive,
+    shuffle,
+)
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Section, Statement, nested_loops
 from xla_py.kernel.substitution import Substitution, from_data
+
+_FENCED_SIDE = 16
+"""From here on, LLVM would take as long to try merging shuffles as for all the rest."""
 
 
 def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]]:
@@ -29,17 +41,17 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
     )
     read_end, written_end = (axis.extent // side * side for axis in axes)
     lane = Axis("lane", side)
-    loads = (expr for expr in nest.exprs if expr.op == "load")
-    turned = [load for load in loads if _is_turned(load.detail, read, written, machine)]
+    turned = [access for access in nest.reads if _is_turned(access, read, written, machine)]
+    values = _values_to_turn(nest, turned, axes)
 
     def tile(tile: Tile) -> Sequence[Statement]:
         r, w = tile[read].start, tile[written].start
         columns = [Substitution({read: r + lane.index, written: w + i}) for i in range(side)]
-        rows = {load: _transposed([column.expr(load) for column in columns]) for load in turned}
+        rows = {value: _transposed([column.expr(value) for column in columns]) for value in values}
         stores: list[Statement] = []
         for i in range(side):
             row = Substitution({read: r + i, written: w + lane.index})
-            row.preset({load: values[i] for load, values in rows.items()})
+            row.preset({value: vectors[i] for value, vectors in rows.items()})
             stores += map(row.store, nest.stores)
         return stores
 
@@ -47,11 +59,11 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
         return tile(place) if place[read].length == place[written].length == side else ()
 
     # Stores suffer most from many rows at once, but a line that is read should be read whole.
-    is_one_line = read.extent * turned[0].type.bits // 8 <= CACHE_LINE
+    is_one_line = read.extent * turned[0].buffer.type.bits // 8 <= CACHE_LINE
     inner = (written, read) if is_one_line else (read, written)
     order = [*(axis for axis in nest.axes if axis not in axes), *inner]
     edges = []
-    if _may_repeat(nest, [load.detail for load in turned]):
+    if _may_repeat(nest, turned):
         loops = {axis: Axis(axis.name, -(-axis.extent // side)) for axis in axes}
         place = {axis: _overlapping(axis, loop, side) for axis, loop in loops.items()}
         body = nested_loops([loops.get(axis, axis) for axis in order], tile(place))
@@ -65,6 +77,23 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
     tiling = Option(f"{side} by {side}, turned in registers")
     decision = Decision("tile", tiling, reason="it reads along one axis and writes along another")
     return [Section(nest.block, nest.first_block, lane, body, (decision,))], edges
+
+
+def _values_to_turn(nest: Nest, turned: Sequence[Access], axes: Sequence[Axis]) -> list[Expr]:
+    """The loads; but what is computed from several of them, such as their sum, is turned once."""
+    sources: dict[Expr, None] = {}
+    for expr in nest.exprs:
+        if expr.op == "load" and expr.detail in turned:
+            sources[expr] = None
+        elif expr.op in INSTRUCTIONS and expr.type is not Type.BOOL:
+            varying = {arg for arg in expr.args if not arg.axes.isdisjoint(axes)}
+            if varying and varying <= sources.keys():
+                sources[expr] = None
+    readers = (expr.args for expr in nest.exprs if expr not in sources)
+    wanted = (*(store.values for store in nest.stores), *readers)
+    ends = list(dict.fromkeys(x for values in wanted for x in values if x in sources))
+    loads = [expr for expr in sources if expr.op == "load"]
+    return min(loads, ends, key=len)
 
 
 def _may_repeat(nest: Nest, turned: Sequence[Access]) -> bool:
@@ -111,15 +140,28 @@ def _is_turned(access: Access, read: Axis, written: Axis, machine: Cpu) -> bool:
 
 
 def _transposed(rows: list[Expr]) -> list[Expr]:
-    """Swaps the off-diagonal blocks at each scale, from halves down to single elements."""
+    """Small squares are turned inside each 128-bit part, and then the parts change places. Every
+    CPU has an instruction for each of these shuffles, so LLVM need not search for one."""
     side = len(rows)
-    size = side // 2
-    while size:
-        low = [side + i - size if i & size else i for i in range(side)]
-        high = [pick + size for pick in low]
+    run = min(side, 128 // rows[0].type.bits)
+
+    def picked(first: Expr, second: Expr, picks: Sequence[int]) -> Expr:
+        vector = shuffle(first, second, picks)
+        return fenced(vector) if side >= _FENCED_SIDE else vector
+
+    zipped = [i // run * run + i % run // 2 + i % 2 * side for i in range(side)]
+    for _ in range(run.bit_length() - 1):
         rows = [
-            shuffle(rows[i - size], row, high) if i & size else shuffle(row, rows[i + size], low)
-            for i, row in enumerate(rows)
+            picked(rows[i], rows[i + run // 2], [pick + half for pick in zipped])
+            for first in range(0, side, run)
+            for i in range(first, first + run // 2)
+            for half in (0, run // 2)
         ]
-        size //= 2
+    even_parts = [i // run * 2 * run + i % run for i in range(side)]
+    for _ in range((side // run).bit_length() - 1):
+        rows = [
+            picked(rows[i], rows[i + run], [pick + odd for pick in even_parts])
+            for odd in (0, run)
+            for i in even_parts[: side // 2]
+        ]
     return rows

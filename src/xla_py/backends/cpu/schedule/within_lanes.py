@@ -79,7 +79,7 @@ def reduce_within_lanes(
                     prefetches += ahead
                 elif tiles >= 4:
                     prefetches += next_panel(nest, axis, shape.rows, number, machine)
-        in_tile = [vector.nest for row in rows for vector in vectors(row, axis, strip, lane)]
+        in_tile = [vector.nest for vector in vectors(rows, axis, strip, lane)]
         return _sum_and_store(in_tile, steps, prefetches, bands.number if bands else ZERO)
 
     return tiled_loops(order, sizes, one_tile)
