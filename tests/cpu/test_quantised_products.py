@@ -78,3 +78,11 @@ def test_gathers_from_a_small_table(type, entries):
     rng = np.random.default_rng(0)
     table = rng.permutation(entries).astype(module.entry.parameters[0].element_type.dtype)
     check(module, [table, rng.integers(-3, entries + 3, 1001, np.int32)])
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512], ids=["avx2", "avx512"])
+@pytest.mark.parametrize(
+    "style", ["groups with zero points", "halves of a group", "eight to a word"]
+)
+def test_a_groups_scale_multiplies_its_sum_and_not_each_weight(style, machine):
+    assert " fmul " not in cpu.lower(quantised(style, 1), machine).llvm()

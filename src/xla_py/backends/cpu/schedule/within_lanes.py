@@ -22,6 +22,7 @@ from typing import NamedTuple
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.prefetching import next_panel, next_strip, panel_to_pack
 from xla_py.backends.cpu.schedule.register_tiles import RegisterTile
+from xla_py.backends.cpu.schedule.scales import with_scale_apart
 from xla_py.backends.cpu.schedule.streamed_products import in_bands, next_band
 from xla_py.backends.cpu.schedule.tiles import Span, Tile, tiled_loops, unrolled, vectors
 from xla_py.backends.cpu.schedule.unrolling import (
@@ -32,6 +33,7 @@ from xla_py.backends.cpu.schedule.unrolling import (
 )
 from xla_py.hlo.index import ZERO, Axis, Index
 from xla_py.kernel.expr import holds, select
+from xla_py.kernel.math.basics import fma
 from xla_py.kernel.memory import load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Statement
@@ -54,8 +56,10 @@ def reduce_within_lanes(
 ) -> Sequence[Statement]:
     """`axis` is the one that runs across the lanes, or None for scalar code."""
     bands = in_bands(nest, axis, shape.width * lane.extent, machine) if axis else None
-    if bands:
-        nest, steps = bands.nest, _Steps()
+    unscaled = None  # More rows share each scaled weight, and would each scale their own sums.
+    if axis and bands:
+        unscaled = with_scale_apart(bands.nest, axis) if shape.height <= 2 else None
+        nest, steps = unscaled or bands.nest, _Steps()
     else:
         nest, steps = _unroll_steps(nest, shape.height * shape.width, machine)
     sizes = {shape.rows: shape.height} if shape.rows else {}
@@ -80,7 +84,8 @@ def reduce_within_lanes(
                 elif tiles >= 4:
                     prefetches += next_panel(nest, axis, shape.rows, number, machine)
         in_tile = [vector.nest for vector in vectors(rows, axis, strip, lane)]
-        return _sum_and_store(in_tile, steps, prefetches, bands.number if bands else ZERO)
+        band = bands.number if bands else ZERO
+        return _sum_and_store(in_tile, steps, prefetches, band, is_scaled=bool(unscaled))
 
     return tiled_loops(order, sizes, one_tile)
 
@@ -99,7 +104,11 @@ def _place_among_tiles(
 
 
 def _sum_and_store(
-    tile: Sequence[Nest], steps: _Steps, prefetches: Sequence[Statement], band: Index
+    tile: Sequence[Nest],
+    steps: _Steps,
+    prefetches: Sequence[Statement],
+    band: Index,
+    is_scaled: bool,
 ) -> list[Statement]:
     """The code for one tile, given as a nest for each of its vectors."""
     reduction, chains = reduction_of(tile[0]), steps.chains
@@ -121,7 +130,15 @@ def _sum_and_store(
     if band.terms:
         so_far = (load(reduction_of(vector).outputs[0]) for vector in tile)
         start = [[select(holds(band - 1), total, reduction.identities[0])] for total in so_far]
-    body, totals = fold_sets(looped, start, one_trip)
+    if is_scaled:
+        body, sums = fold_sets(looped, [reduction.identities] * len(tile), one_trip)
+        scales = (reduction_of(vector).inputs[-1] for vector in tile)
+        totals: list[Totals] = [
+            [fma(total, scale, before)]
+            for (total,), scale, (before,) in zip(sums, scales, start, strict=True)
+        ]
+    else:
+        body, totals = fold_sets(looped, start, one_trip)
     if not reduction.is_running:
         for i, vector in enumerate(tile):
             body += output_stores(
