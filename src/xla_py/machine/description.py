@@ -21,6 +21,8 @@ class Machine:
     """The same for s16, and an s32."""
     has_int8_dot: bool = False
     """The same for four u8 and four s8."""
+    prefetched_cache: int = 2
+    """The level that a prefetch fills. Intel's first has few places for lines on their way."""
     has_permute: bool = False
     """One instruction picks each lane from a register, by an index in another."""
     instructions_per_ns: float = 3.5

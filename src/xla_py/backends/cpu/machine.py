@@ -40,6 +40,10 @@ class Cpu(Machine):
     """Rows this far apart are each a stream of their own."""
     prefetch_lead_bytes: int = 8192
     """A core reads about this much while it waits for memory a few times over."""
+    band_rows: int = 8
+    """A few rows' product takes so many of its matrix at once: more would collide in the cache."""
+    outruns_prefetches: bool = False
+    """Whether they fetch rows that are only multiplied and added sooner than instructions do."""
     wide_row_bytes: int = 512
     """Rows this long are summed in strips, one strip through many rows before the next."""
 
@@ -210,6 +214,8 @@ def cpu_named(name: str, architecture: str | None = None) -> Cpu:
         cpu = Cpu(target=target, vector_bytes=vector_bytes, registers=16, has_s16_dot=True)
     cpu = replace(cpu, has_int8_dot=bool({"avx512vnni", "avxvnni"}.intersection(target.extensions)))
     cpu = replace(cpu, has_permute="avx2" in target.extensions)
+    if target.cpu.startswith("znver"):
+        cpu = replace(cpu, prefetched_cache=1, outruns_prefetches=True)
     if name != "native":
         return cpu
     # All of the hardware's, so that an affinity mask or a quota changes no result either.

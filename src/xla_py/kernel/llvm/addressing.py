@@ -322,9 +322,9 @@ class Addressing:
         return self.function.pure(text, type, lanes, operands)
 
     def prefetch(self, access: Access, instead: Access | None = None) -> str:
-        """Into the second-level cache, which has the ways for many rows that are a page apart."""
-        options = [("i32", "0"), ("i32", "2"), ("i32", "1")]  # Read, locality, data.
         f, pointer = self.function, self._first_pointer(access)
+        locality = 4 - f.globals.machine.prefetched_cache
+        options = [("i32", "0"), ("i32", str(locality)), ("i32", "1")]  # A read, of data.
         if instead:
             test = f"icmp eq ptr %{access.buffer.name}, %{instead.buffer.name}"
             is_one, other = f.pure(test, Type.BOOL, 1, ()), self._first_pointer(instead)

@@ -34,6 +34,7 @@ class Bands(NamedTuple):
     nest: Nest
     """It sums one band, and has the loops over bands among its own."""
     axes: tuple[Axis, ...]
+    prefetches: bool
 
     @property
     def number(self) -> Index:
@@ -54,7 +55,7 @@ def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
     if reduction.outputs[0].offset.stride(axis) != 1:
         return None
     # More rows have more totals to load and store for each band.
-    most = machine.streamed_rows * (1 if rows <= 2 else 2)
+    most = max(machine.band_rows * (1 if rows <= 4 else 2) // len(reads), machine.band_rows // 2)
     depth = max(n for n in range(1, most + 1) if step.extent % n == 0)
     if depth < step.extent <= 2 * most and 2 * depth < most:
         depth = step.extent
@@ -62,7 +63,9 @@ def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
         nest = nest.split(step, depth)[0]
     *outer, inner = nest.reduced_axes
     summed = replace(reduction_of(nest), axes=(inner,))
-    return Bands(replace(nest, axes=(*nest.axes, *outer), reduction=summed), tuple(outer))
+    is_plain = rows <= 2 and all(factor.op == "load" for factor in summed.inputs)
+    banded = replace(nest, axes=(*nest.axes, *outer), reduction=summed)
+    return Bands(banded, tuple(outer), not (is_plain and machine.outruns_prefetches))
 
 
 def next_band(nest: Nest, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:

@@ -74,7 +74,7 @@ def reduce_within_lanes(
         strip = tile[axis] if axis else None
         prefetches: list[Statement] = []
         if axis and strip and bands:
-            prefetches += next_band(rows[0], axis, strip, sizes[axis])
+            prefetches += next_band(rows[0], axis, strip, sizes[axis]) if bands.prefetches else ()
         elif axis and strip and reduction_of(nest).is_product and not steps.unrolled:
             prefetches += next_strip(rows[0], axis, strip, machine)
             if shape.rows:
