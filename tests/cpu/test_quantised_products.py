@@ -86,3 +86,11 @@ def test_gathers_from_a_small_table(type, entries):
 )
 def test_a_groups_scale_multiplies_its_sum_and_not_each_weight(style, machine):
     assert " fmul " not in cpu.lower(quantised(style, 1), machine).llvm()
+
+
+def test_rows_of_nibbles_scale_once_a_word_and_prefetch_each_line_once():
+    lowered = cpu.lower(quantised("halves of a group, outputs first", 1), AVX512)
+    assert " fmul " not in lowered.llvm()
+    # A step takes 16 bytes from each of 8 rows, and their 8 scales.
+    weights, scales = (lowered.kernels().count(f"prefetch(in{i}") for i in (0, 1))
+    assert weights == 2 * scales > 0

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.schedule.prefetching import later_rows, row_leads
+from xla_py.backends.cpu.schedule.prefetching import Lead, later_rows, rows_ahead
+from xla_py.backends.cpu.schedule.scales import with_scale_once
 from xla_py.backends.cpu.schedule.tiles import (
     Span,
     Tile,
@@ -51,7 +52,9 @@ def reduce_across_lanes(
     if reduction.is_running:
         return tiled_loops(nest.axes, {}, lambda _: _scan(nest, axis, lane))
     sizes, chains = shape
-    leads = row_leads(nest, axis, sizes, machine)
+    if reduction.is_product and len(sizes) <= 1:
+        nest = with_scale_once(nest, axis) or nest
+    leads = rows_ahead(nest, axis, sizes, machine)
 
     def tile(tile: Tile) -> Sequence[Statement]:
         groups = [nest]
@@ -112,7 +115,7 @@ def choose_row_tile(nest: Nest, axis: Axis, lane: Axis, machine: Cpu) -> RowTile
 
 
 def _sum_rows(
-    rows: Sequence[Nest], axis: Axis, lane: Axis, chains: int, leads: Mapping[Buffer, int]
+    rows: Sequence[Nest], axis: Axis, lane: Axis, chains: int, leads: Mapping[Buffer, Lead]
 ) -> tuple[list[Statement], list[Totals]]:
     """Loops that leave one vector of partial totals for each row."""
     reduction = reduction_of(rows[0])
@@ -127,9 +130,7 @@ def _sum_rows(
                     sets[i] = vector.masked(new, sets[i])
                     stores += vector.nest.stores
             if leads:
-                stores += dict.fromkeys(
-                    p for row in rows for p in later_rows(row, axis, span, leads)
-                )
+                stores += dict.fromkeys(later_rows(rows, axis, span, leads))
             return stores, sets
 
         return step

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.tiles import Span
+from xla_py.backends.cpu.schedule.unrolling import streams
 from xla_py.hlo.index import ZERO, Axis, Index
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access, Buffer
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Prefetch
 from xla_py.kernel.substitution import Substitution
+
+
+class Lead(NamedTuple):
+    elements: int
+    """How far ahead to prefetch."""
+    rows: int
+    """A tile's, if they make one run of memory, which is then prefetched in order. Else 0."""
 
 
 def next_strip(nest: Nest, axis: Axis, strip: Span, machine: Cpu) -> Iterator[Prefetch]:
@@ -31,27 +40,46 @@ def next_strip(nest: Nest, axis: Axis, strip: Span, machine: Cpu) -> Iterator[Pr
                 yield Prefetch(Access(read.buffer, start + i))
 
 
-def row_leads(nest: Nest, axis: Axis, tile: Mapping[Axis, int], machine: Cpu) -> dict[Buffer, int]:
-    """For a product of rows with rows: how many elements ahead to prefetch its large matrices."""
+def rows_ahead(
+    nest: Nest, axis: Axis, tile: Mapping[Axis, int], machine: Cpu
+) -> dict[Buffer, Lead]:
+    """For a product of rows with rows: how to prefetch its large matrices, and their scales."""
     leads = {}
-    for read in nest.reads if nest.reduction and nest.reduction.is_product else ():
-        size = read.buffer.type.bits // 8
-        if read.offset.stride(axis) == 1 and read.buffer.size * size >= machine.min_banded_bytes:
-            strides = ((read.offset.stride(a) or 0) * tile.get(a, 1) for a in nest.axes)
-            if step := min(filter(None, map(abs, strides)), default=0):
-                leads[read.buffer] = step * -(-machine.prefetch_lead_bytes // (step * size))
+    for matrix in nest.reads if nest.reduction and nest.reduction.is_product else ():
+        size = matrix.buffer.type.bits // 8
+        if matrix.offset.stride(axis) != 1 or matrix.buffer.size * size < machine.min_banded_bytes:
+            continue
+        steps = {a: abs(matrix.offset.stride(a) or 0) * tile.get(a, 1) for a in nest.axes}
+        if not (rows := min(filter(steps.get, steps), key=steps.__getitem__, default=None)):
+            continue
+        height, tiles = tile.get(rows, 1), -(-machine.prefetch_lead_bytes // (steps[rows] * size))
+        for read in streams(nest):
+            if pitch := abs(read.offset.stride(rows) or 0):
+                along = sum((read.part_along(a) for a in nest.reduced_axes), ZERO)
+                is_run = read.offset.is_linear and (along.low, along.high) == (0, pitch - 1)
+                is_run &= read.axes.isdisjoint(tile.keys() - {rows})
+                if is_run:  # Its last row is wanted at once, but is prefetched last.
+                    leads[read.buffer] = Lead((tiles * height + height - 1) * pitch, height)
+                elif read is matrix:
+                    leads[read.buffer] = Lead(tiles * height * pitch, 0)
     return leads
 
 
 def later_rows(
-    nest: Nest, axis: Axis, span: Span, leads: Mapping[Buffer, int]
+    rows: Sequence[Nest], axis: Axis, span: Span, leads: Mapping[Buffer, Lead]
 ) -> Iterator[Prefetch]:
-    """The lines that a later tile of rows will read at this step."""
-    for read in nest.reads:
-        if read.buffer in leads and read.offset.stride(axis) == 1:
-            start = Substitution({axis: span.start}).index(read.offset) + leads[read.buffer]
-            for i in range(0, span.length, CACHE_LINE * 8 // read.buffer.type.bits):
-                yield Prefetch(Access(read.buffer, start + i))
+    """As many lines as a tile reads at this step, of those that a later tile will read."""
+    for row in rows:
+        for read in row.reads:
+            lead, line = leads.get(read.buffer), CACHE_LINE * 8 // read.buffer.type.bits
+            if not lead or (row is not rows[0] if lead.rows else read.offset.stride(axis) != 1):
+                continue
+            offset, count = read.offset, span.length if axis in read.axes else 1
+            if lead.rows:
+                along = sum((read.part_along(a) for a in row.reduced_axes), ZERO)
+                offset, count = offset + along * (lead.rows - 1), count * lead.rows
+            start = Substitution({axis: span.start}).index(offset) + lead.elements
+            yield from (Prefetch(Access(read.buffer, start + i)) for i in range(0, count, line))
 
 
 def panel_to_pack(
