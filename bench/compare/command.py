@@ -3,27 +3,29 @@
 import json
 import os
 import sys
-import time
 import traceback
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 
 import click
 from cases import CASES, Unsupported, inputs_of
 from reporting import cpu_name, print_report, summarise
 from sides import OURS, SIDES
-from timing import THREADS, Job, run_apart
+from timing import THREADS, TURNS, Contestant, Job
 
 
-def measure(job, inputs, error_of, seconds):
-    """One cell of the table."""
+@contextmanager
+def noting_failure(row, side):
+    """One side's failure must not cost the others' results."""
     try:
-        trials, notes = run_apart(SIDES[job.side].module, job, inputs, seconds)
+        yield
     except Unsupported as reason:
-        return {"status": "unsupported", "reason": str(reason)}
-    except Exception as error:  # One side's failure must not cost the others' results.
+        row[side] = {"status": "unsupported", "reason": str(reason)}
+    except Exception as error:
         traceback.print_exc()
-        return {"status": "failed", "reason": f"{type(error).__name__}: {error}".splitlines()[0]}
-    return best_of(trials, error_of, job.case.tolerance) | {"notes": notes}
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        row[side] = {"status": "failed", "reason": reason}
 
 
 def best_of(trials, error_of, tolerance):
@@ -47,13 +49,26 @@ def measure_case(case, sides, cache, seconds):
         error_of = checker(case, inputs)
     except OSError as error:
         raise click.ClickException(f"cannot get {case.model}: {error}") from error
-    row = {}
+    row, contestants = dict.fromkeys(sides), {}
+    with ExitStack() as processes:
+        for side in sides:
+            click.echo(f"{case.name}: loading {side}", err=True)
+            with noting_failure(row, side):
+                job = Job(case, side, cache)
+                contestants[side] = Contestant(SIDES[side].module, job, inputs, processes)
+        # A shared host's memory bandwidth can halve for seconds, and all sides should meet that.
+        for _, (side, contestant) in product(range(TURNS), contestants.items()):
+            if not row[side]:
+                with noting_failure(row, side):
+                    contestant.take_turn(seconds / TURNS)
     for side in sides:
-        start = time.perf_counter()
-        row[side] = result = measure(Job(case, side, cache), inputs, error_of, seconds)
-        outcome = result.get("reason") or "{seconds:.4f} s, error {error:.2g}".format(**result)
-        elapsed = time.perf_counter() - start
-        click.echo(f"{case.name} on {side}: {outcome} (took {elapsed:.0f} s)", err=True)
+        if not row[side]:
+            trials, notes = contestants[side].trials, contestants[side].notes
+            row[side] = best_of(trials, error_of, case.tolerance) | {"notes": notes}
+        outcome = row[side].get("reason") or "{seconds:.4f} s, error {error:.2g}".format(
+            **row[side]
+        )
+        click.echo(f"{case.name} on {side}: {outcome}", err=True)
     return row
 
 
@@ -85,7 +100,7 @@ def notes_of(results):
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600),
-    default=1.0,
+    default=2.0,
     show_default=True,
     help="How long to time each side on each model.",
 )

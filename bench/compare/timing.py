@@ -7,8 +7,8 @@ import multiprocessing
 import os
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +17,9 @@ import cases
 from cases import CHECKED_STEPS, Case, Unsupported
 from models import quantising
 
-LEAST_RUNS = 3
-LONG_SECONDS = 2  # A side that is this slow needs no more runs to be placed.
+TURNS = 7
+PAUSE_SECONDS = 0.1  # Lets the last side's threads stop spinning.
+LONG_SECONDS = 2  # A side that is this slow needs no more turns to be placed.
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -68,34 +69,60 @@ class Trial:
         return statistics.median(self.times)
 
 
-def run_apart(module, job, inputs, seconds):
-    """Returns a trial for each of the side's settings, and its notes."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_run, module, job, inputs, seconds).result()
+class Contestant:
+    """A side that is loaded in a process of its own, and waits there for its turns."""
+
+    def __init__(self, module, job, inputs, processes):
+        spawning = multiprocessing.get_context("spawn")
+        self._process = processes.enter_context(ProcessPoolExecutor(1, spawning))
+        processes.callback(self._release)
+        self.trials, self.notes = self._process.submit(_prepare, module, job, inputs).result()
+        self._is_training = job.case.task == "fine_tune"
+
+    def take_turn(self, seconds):
+        time.sleep(PAUSE_SECONDS)
+        for trial in self.trials:
+            if not trial.times or trial.seconds < LONG_SECONDS:
+                last, times = self._process.submit(_turn, trial.setting, seconds).result()
+                trial.times += times
+                if not self._is_training:  # State left by the earlier calls would show in it.
+                    trial.output = last
+
+    def _release(self):
+        with suppress(BrokenExecutor):
+            self._process.submit(_close).result()
 
 
-def _run(module, job, inputs, seconds):
+_calls = {}
+_cleanup = ExitStack()
+
+
+def _prepare(module, job, inputs):
+    """Gives a trial for each of the side's settings, with its first outputs; and its notes."""
     prepare = getattr(importlib.import_module(module), job.case.task, None)
     if prepare is None:
         raise Unsupported("it does not do this task")
-    with job.cleanup:
-        calls = prepare(job, **inputs)
-        calls = calls if isinstance(calls, dict) else {"": calls}
-        return [_trial(job.case, *item, seconds) for item in calls.items()], job.notes
+    _cleanup.enter_context(job.cleanup)
+    calls = prepare(job, **inputs)
+    _calls.update(calls if isinstance(calls, dict) else {"": calls})
+    steps = range(CHECKED_STEPS if job.case.task == "fine_tune" else 1)
+    trials = [Trial(name, [_timed(call)[0] for _ in steps], []) for name, call in _calls.items()]
+    return trials, job.notes
+
+
+def _turn(setting, seconds):
+    times = []
+    while not times or sum(times) < seconds:
+        last, elapsed = _timed(_calls[setting])
+        times.append(elapsed)
+    return last, times
+
+
+def _close():
+    _cleanup.close()
 
 
 def _timed(call):
     start = time.perf_counter()
     output = call()
     return output if isinstance(output, SelfTimed) else (output, time.perf_counter() - start)
-
-
-def _trial(case, setting, call, seconds):
-    is_training = case.task == "fine_tune"
-    first = [_timed(call)[0] for _ in range(CHECKED_STEPS if is_training else 1)]
-    times = []
-    while sum(times) < (seconds if len(times) >= LEAST_RUNS else max(seconds, LONG_SECONDS)):
-        last, elapsed = _timed(call)
-        times.append(elapsed)
-    # Inference is judged by its last call, so that state left by the others would show.
-    return Trial(setting, first if is_training else last, times)
