@@ -232,6 +232,7 @@ struct Tables {
 void DefineEvents(Tables& tables);
 void DefineClient(Tables& tables);
 void DefineBuffers(Tables& tables);
+void DefinePieces(Tables& tables);
 void DefineExecutables(Tables& tables);
 void DefineOptions(Tables& tables);
 void DefineProfiler(Tables& tables);

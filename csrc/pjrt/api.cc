@@ -50,6 +50,7 @@ const Tables* MakeTables() {
   DefineEvents(*tables);
   DefineClient(*tables);
   DefineBuffers(*tables);
+  DefinePieces(*tables);
   DefineExecutables(*tables);
   DefineOptions(*tables);
   DefineProfiler(*tables);

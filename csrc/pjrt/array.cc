@@ -64,6 +64,20 @@ bool ArrayType::HasStrides(const std::vector<int64_t>& strides) const {
   return true;
 }
 
+Layout LayoutOr(const MemoryLayout* given, Layout otherwise) {
+  if (!given) return otherwise;
+  if (given->kind != MemoryLayout::kTiled || given->tile_count) {
+    throw Failure(StatusCode::kUnimplemented, "xla_py's layouts have no tiles and no strides");
+  }
+  return {given->values.vector()};
+}
+
+void CheckBytes(const ArrayType& type, int64_t offset, int64_t size) {
+  if (offset < 0 || size < 0 || size > static_cast<int64_t>(type.bytes) - offset) {
+    throw Failure(StatusCode::kInvalidArgument, "the bytes to copy are not all in the buffer");
+  }
+}
+
 Storage NewStorage(size_t bytes, Accelerator* home) {
   if (home) return home->Allocate(bytes);
   const Services& services = *TheHost().services;

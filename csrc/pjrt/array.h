@@ -33,6 +33,11 @@ struct Source {
   Accelerator* home = nullptr;
 };
 
+Layout LayoutOr(const MemoryLayout* given, Layout otherwise);
+
+// Fails unless the bytes lie in an array of `type`.
+void CheckBytes(const ArrayType& type, int64_t offset, int64_t size);
+
 Storage NewStorage(size_t bytes, Accelerator* home = nullptr);
 
 // Fills an array of `type` on the host. The source must be complete.

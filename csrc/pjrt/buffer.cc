@@ -87,14 +87,6 @@ struct DefaultLayoutArgs {
 
 Failure Deleted() { return {StatusCode::kInvalidArgument, "Buffer has been deleted or donated."}; }
 
-Layout LayoutOr(const MemoryLayout* given, Layout otherwise) {
-  if (!given) return otherwise;
-  if (given->kind != MemoryLayout::kTiled || given->tile_count) {
-    throw Failure(StatusCode::kUnimplemented, "xla_py's layouts have no tiles and no strides");
-  }
-  return {given->values.vector()};
-}
-
 template <class Args>
 TypePointer TypeIn(const Args& a) {
   const Layout layout = LayoutOr(a.layout, Layout::RowMajor(a.dims.size));
@@ -175,12 +167,7 @@ void ToHost(ToHostArgs& a) {
 }
 
 void RawToHost(RawToHostArgs& a) {
-  const auto bytes = static_cast<int64_t>(a.buffer->type->bytes);
-  if (a.offset < 0 || a.size < 0 || a.size > bytes - a.offset) {
-    throw Failure(StatusCode::kInvalidArgument, "the bytes to copy are not all in the buffer");
-  }
-  const Storage whole = a.buffer->Read();
-  const Storage part(whole, static_cast<char*>(whole.get()) + a.offset);
+  const Storage part = a.buffer->ReadBytes(a.offset, a.size);
   a.done = Fetch(*a.buffer, a.target, {ElementType::kU8, {a.size}, {{0}}},
                  {part, {1}, a.buffer->memory->home});
 }
@@ -247,6 +234,12 @@ Storage Buffer::Read() {
   if (place_) storage_ = *std::exchange(place_, nullptr);
   if (!storage_) throw Deleted();
   return storage_;
+}
+
+Storage Buffer::ReadBytes(int64_t offset, int64_t size) {
+  CheckBytes(*type, offset, size);
+  const Storage whole = Read();
+  return {whole, static_cast<char*>(whole.get()) + offset};
 }
 
 Storage Buffer::Share() {

@@ -39,6 +39,7 @@ class Buffer {
 
   // Waits until it is computed. Fails if that fails, or if the buffer was deleted.
   Storage Read();
+  Storage ReadBytes(int64_t offset, int64_t size);
   Source AsSource() { return {Read(), type->Strides(), memory->home}; }
   // As Read, for another library, whose work on it may outlast its hold.
   Storage Share();

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 
@@ -177,6 +178,20 @@ def error_of(call):
     return str(caught.value)
 
 
+def moved():
+    """Each array goes from the first process to the second, and back."""
+    there, back = (jax.local_devices(process_index=process)[0] for process in (1, 0))
+    arrays = [np.arange(300_000, dtype=np.float32).reshape(600, -1), np.float32(3)]
+    arrays += [np.arange(7).astype(type) for type in (bool, jnp.bfloat16, jnp.int4)]
+    for array in arrays:
+        sent = jax.device_put(jax.device_put(array, back), there)
+        returned = jax.device_put(jax.jit(jnp.flip, donate_argnums=0)(sent), back)
+        for shard in returned.addressable_shards:
+            np.testing.assert_array_equal(shard.data, np.flip(array))
+    multihost_utils.sync_global_devices("moved")
+    return len(returned.addressable_shards)
+
+
 def refused():
     with pytest.raises(UnsupportedError) as caught:
         jax.devices("xla_py")
@@ -186,6 +201,12 @@ def refused():
 def main(scenario, port, count, process):
     gloo = _jax.make_gloo_tcp_collectives
     _jax.make_gloo_tcp_collectives = functools.partial(gloo, hostname="127.0.0.1")
+    if scenario == "moved":
+        with socket.create_server(("127.0.0.1", 0)) as probe:  # jaxlib announces what it is given.
+            free = "{}:{}".format(*probe.getsockname())
+        jax.config.update("jax_cross_host_transfer_socket_address", free)
+        jax.config.update("jax_cross_host_transport_addresses", "127.0.0.1:0")
+        jax.config.update("jax_cross_host_transfer_transfer_size", 1 << 16)
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
         address,

@@ -85,6 +85,10 @@ def test_pmap_and_multihost_utils_span_the_processes():
     assert results("mapped", [2, 2]) == [[6, 6], [6, 6]]
 
 
+def test_device_put_moves_arrays_between_processes():
+    assert results("moved", [1, 1]) == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("fault", "timeout", "words"),
     [
