@@ -41,3 +41,11 @@ def test_the_command_sets_predictions_beside_measurements(tmp_path):
     (kernel,) = report["kernels"]
     assert kernel["blocks"] > 1
     assert "predicted on 32" in CliRunner().invoke(main, ["predict", str(path)]).stdout
+
+
+def test_a_large_copy_is_shared_out(tmp_path):
+    (path := tmp_path / "m.hlo").write_text("x = f32[1024,2048] parameter(0)")
+    (copy,) = json.loads(CliRunner().invoke(main, ["predict", str(path), "--json"]).stdout)[
+        "kernels"
+    ]
+    assert copy["blocks"] > 1

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from cpu_checks import kernels, module_of
+from cpu_checks import check, kernels, module_of
 from machines import AVX2, AVX512, shrunk
 
 import xla_py
@@ -188,6 +188,20 @@ def test_with_more_cores_than_panels_a_product_is_cut_both_ways(side):
         launches = launches_in(cpu.lower(module.clone(), machine).plan.steps)
         assert min(launch.kernel.blocks for launch, _ in launches) >= machine.cores
     assert [with_cores(AVX512, count).cores for count in (1, 3, 6)] == [2, 2, 4]
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(197, 768), (256, 2304)])
+def test_many_cores_get_even_shares_of_a_product(rows, columns):
+    module = module_of(lambda x, y: x @ y, f"f32[{rows},768]", f"f32[768,{columns}]")
+    machine = with_cores(AVX512, 32)
+    kernels = [launch.kernel for launch, _ in launches_in(cpu.lower(module, machine).plan.steps)]
+    (product,) = (k for k in kernels if any(x.calls.root.opcode == "contract" for x in k.fusions))
+    assert product.blocks / (-(-product.blocks // 32) * 32) >= 0.75
+
+
+def test_rows_that_were_padded_for_many_cores_are_dropped():
+    module = module_of(lambda x, y: (x @ y).tanh(), "f32[197,256]", "f32[256,300]")
+    check(module, machine=with_cores(cpu.current_cpu(), 32))
 
 
 @pytest.mark.parametrize(("width", "fusions"), [(17, 2), (16, 1), (100, 1)])

@@ -7,7 +7,7 @@ another thread can find its buffers too.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -254,8 +254,16 @@ class EntryWriter:
         if nbytes < 4 * block_bytes:
             copy(body, 0, nbytes)
             body.count_stores(1)
-        else:
-            self._fork(self._task(copy_block), -(-nbytes // block_bytes), body)
+            return
+        blocks = -(-nbytes // block_bytes)
+        with self._timed_move(blocks, body):
+            self._fork(self._task(copy_block), blocks, body)
+
+    def _timed_move(self, blocks: int, body: Body) -> AbstractContextManager[None]:
+        if not self._probes or self._probes.moves is None:
+            return nullcontext()
+        self._probes.moves[stand_in := ops.Tuple(name="copy")] = blocks
+        return self._timed(stand_in, body)
 
     def _launch(self, step: Launch, body: Body) -> None:
         with self._timed(step.kernel, body):

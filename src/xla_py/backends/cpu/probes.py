@@ -35,7 +35,9 @@ class Event(NamedTuple):
 class Probes:
     """Each worker has a row of the log: a count, its events, then ticks and calls by probe."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, times_moves: bool = False) -> None:
+        self.moves: dict[Instruction, int] | None = {} if times_moves else None
+        """A stand-in for each copy between buffers that threads share, and its blocks."""
         self.probes: list[Probe] = []
         self.waves: list[Wave] = []
         """Their kernels run one by one under timers, but otherwise side by side."""

@@ -112,6 +112,17 @@ def blocks_needed(grains: Sequence[Grain], machine: Machine) -> int:
     return min(machine.cores, int(nanoseconds_of(grains) / machine.fork_ns))
 
 
+def _idle_share(blocks: int, machine: Machine) -> float:
+    """The time that cores wait during the last turn of blocks, over the time that they work."""
+    return -blocks % (machine.cores if blocks > machine.cores else 2) / blocks
+
+
+def ends_unevenly(grains: Sequence[Grain], blocks: int, machine: Machine) -> bool:
+    """Whether many cores would wait for an eighth of the time, beyond what two more forks cost."""
+    waiting = (_idle_share(blocks, machine) - 1 / 8) * nanoseconds_of(grains) / machine.cores
+    return 2 < machine.cores < blocks and waiting > 2 * machine.fork_ns
+
+
 def _ideal_blocks(grains: Sequence[Grain], rows: int, machine: Machine) -> float:
     nanoseconds = nanoseconds_of(grains)
     for_the_cache = min(
@@ -144,9 +155,9 @@ def choose_block_rows(grains: Sequence[Grain], rows: int, machine: Machine) -> i
         distance = abs(math.log2(size / ideal))
         short_last_block = rows % size != 0  # It needs code of its own.
         broken_tiles = max(2 * (share < least) + (share % least != 0) for share, least in shares)
-        odd_block_out = 4 * (blocks % 2) / blocks  # One of two cores would wait.
+        last_turn = 4 * _idle_share(blocks, machine)
         mostly_overhead = 2 * (nanoseconds / blocks < machine.block_ns)
-        return distance + short_last_block + broken_tiles + odd_block_out + mostly_overhead
+        return distance + short_last_block + broken_tiles + last_turn + mostly_overhead
 
     return next(
         size

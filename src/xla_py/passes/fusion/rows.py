@@ -23,6 +23,7 @@ from xla_py.passes.fusion.blocking import (
     Grain,
     blocks_needed,
     choose_block_rows,
+    ends_unevenly,
     explain_blocks,
     most_blocks,
 )
@@ -64,9 +65,11 @@ class Grouping:
             return "they do not split into the same rows"
         blocks = most_blocks(producer.grains + reader.grains, rows)
         for kernel in (producer, reader):
-            needed = blocks_needed(kernel.grains, machine)
-            if blocks < min(needed, most_blocks(kernel.grains, kernel.rows)):
+            alone = most_blocks(kernel.grains, kernel.rows)
+            if blocks < min(blocks_needed(kernel.grains, machine), alone):
                 return "too few blocks would be left for the cores"
+            if alone >= 2 * blocks and ends_unevenly(kernel.grains, blocks, machine):
+                return "cores would wait for the last few blocks"
         limit = machine.slab_bytes
         if widest >= machine.uncached_bytes:  # It gains from blocks of any size that a cache holds.
             limit = 2 * max(limit, machine.l2_bytes)

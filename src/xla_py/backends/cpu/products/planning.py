@@ -323,6 +323,10 @@ def _packed(einsum: Einsum, machine: Cpu) -> Labelled:
     batch, rows, columns = einsum.batch, einsum.rows, einsum.columns
     outer = tuple(label for label in einsum.result if label in batch + rows)
     height, width, rhs = einsum.size(rows), einsum.size(columns), einsum.rhs
+    if (taller := _with_rows_to_share(einsum, machine)) is not einsum:
+        product = _packed(taller, machine)
+        d = product.labels.index(rows[0])
+        return Labelled(product.value.slice_along(d, 0, height), product.labels)
     source = einsum
     einsum = replace(einsum, lhs=_even(einsum.lhs))
     dims = [einsum.sizes[label] for label in outer + columns]
@@ -348,6 +352,31 @@ def _packed(einsum: Einsum, machine: Cpu) -> Labelled:
     )
     value = product.value if width % panel == 0 else product.value.slice_along(-1, 0, width)
     return Labelled(value.reshape(dims), outer + columns)
+
+
+def _with_rows_to_share(einsum: Einsum, machine: Cpu) -> Einsum:
+    """Cores that outnumber the panels take equal shares of the rows, so an odd number is padded."""
+    width, depth = einsum.size(einsum.columns), einsum.size(einsum.summed)
+    panels = einsum.size(einsum.batch) * -(
+        -width * einsum.total_type.itemsize // machine.panel_bytes
+    )
+    if (
+        len(einsum.rows) != 1
+        or not _FEW_PANELS <= panels < machine.shared_blocks
+        or machine.cores <= 4
+    ):
+        return einsum
+    (row,), lhs = einsum.rows, einsum.lhs
+    height = einsum.sizes[row]
+    shares = min(
+        machine.cores // math.gcd(machine.cores, panels), height // (2 * machine.tile_rows)
+    )
+    extra = -height % (1 << max(shares, 1).bit_length() - 1)
+    if not extra or height > depth:
+        return einsum
+    padding = [(0, extra * (label == row)) for label in lhs.labels]
+    padded = Labelled(lhs.value.pad(padding), lhs.labels).stored()
+    return replace(einsum, lhs=padded, result=einsum.result | {row: height + extra})
 
 
 def _upcoming(source: Einsum, packed: Einsum, pieces: Labels, machine: Cpu) -> Upcoming | None:

@@ -41,7 +41,7 @@ _MIN_RUNS = 3
 
 @dataclass
 class Work:
-    """A kernel, a wave of them, or a custom call, as it ran on one core."""
+    """A kernel, a wave of them, a copy or a custom call, as it ran on one core."""
 
     name: str
     launches: float
@@ -91,7 +91,7 @@ def predict(
     module, machine = private_module(module), with_cores(current_cpu(), cores)
     stand_in_for_callbacks(module, with_zeros=True)
     with _threads(1):
-        probed = Probed(module.clone(), arguments, None, machine)
+        probed = Probed(module.clone(), arguments, None, machine, times_moves=True)
     if probed.devices > 1:
         raise UnsupportedError("a prediction is for a module that one device runs")
     probed.module.name_uniquely()
@@ -148,10 +148,10 @@ def _measured_work(probed: Probed, seconds: float, untimed: float) -> tuple[list
             launches[node] += calls
         else:
             spent[owner] -= calls * timer
-    works = {}
+    works, moves = {}, probes.moves or {}
     for node, count in (+launches).items():
         # An interruption only ever adds, so a block's least time is its own.
-        weights = np.ones(node.blocks if isinstance(node, Blocks) else 1)
+        weights = np.ones(node.blocks if isinstance(node, Blocks) else moves.get(node, 1))
         weights += np.min(samples[node], 0) if samples[node] else 0
         name = node.custom_call_target if isinstance(node, ops.CustomCall) else node.name
         each = weights / weights.sum() * max(spent[node], 0) / count
