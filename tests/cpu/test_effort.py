@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from cpu_checks import check, module_of
+from machines import AVX2
 
 import xla_py
 from xla_py.backends import cpu
@@ -60,3 +61,9 @@ def test_every_effort_gives_the_same_bits(dtype, any_target, monkeypatch):
     monkeypatch.setattr(functions, "choose_efforts", all_quick)
     results.add(tuple(array.tobytes() for array in xla_py.compile(module)(x)))
     assert len(results) == 1
+
+
+def test_quick_code_reads_no_further_than_its_float():
+    select = module_of(lambda x, y: b.select(x != 0, y, x), "f64[2]", "f64[2]")
+    blends = [x for x in cpu.lower(select, AVX2).assembly().splitlines() if "vblendv" in x]
+    assert blends and not any("(" in blend for blend in blends)

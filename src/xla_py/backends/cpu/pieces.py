@@ -18,6 +18,7 @@ _ATTRIBUTES = f"""\
 attributes #0 = {{ nounwind {_WIDTHS} }}
 attributes #1 = {{ nounwind noinline optnone {_WIDTHS} }}"""
 
+_FLOAT_LOAD = re.compile(r"= load (float|double),")
 _NAMED = re.compile(r'@"([^"]+)"')
 _DEFINED = re.compile(r'define hidden \w+ @"([^"]+)"')
 
@@ -28,9 +29,14 @@ def module_text(target: Target, functions: Sequence[Function], *rest: str) -> st
     lines += dict.fromkeys(line for _, code in codes for line in code.globals)
     for function, code in codes:
         linkage = "internal" if function.effort is Effort.INLINED else "hidden"
-        text = code.text.replace("#0", "#1", 1) if function.effort.is_quick else code.text
+        text = _for_quick_generator(code.text) if function.effort.is_quick else code.text
         lines.append(f'define {linkage} void @"{function.name}"{text}')
     return "\n".join((*lines, *rest, _ATTRIBUTES, ""))
+
+
+def _for_quick_generator(text: str) -> str:
+    """It would make one float's load part of a blend of 16 bytes, which may pass the array's end."""
+    return _FLOAT_LOAD.sub(r"= load volatile \1,", text).replace("#0", "#1", 1)
 
 
 class Pieces:

@@ -75,7 +75,7 @@ def _product_tile(rows: Axis, vectors: int, room: int, machine: Cpu) -> Register
     """Each step loads `width` vectors and `height` scalars, for width x height multiply-adds."""
     registers = machine.registers
     # An eighth of the registers wide, or wider if there are too few rows to fill the chains.
-    width = tile_size(vectors, max(registers // 8, min(machine.chains, room // rows.extent)))
+    width = tile_size(vectors, max(registers // 8, 1, min(machine.chains, room // rows.extent)))
     # Beside the totals, registers hold one step's vectors and one scalar.
     tallest = max(1, min(machine.max_tile_rows, room // width, (registers - width - 1) // width))
     if rows.extent == tallest + 1 and width == 4:
