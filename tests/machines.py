@@ -18,7 +18,7 @@ _SMALLER = [
     {"l3_bytes": (64, 2048)},
     {"band_rows": (2, 4), "outruns_prefetches": (False, True)},
     {"cores": (2, 8, 32)},
-    {"far_row_bytes": (8,), "followed_rows": (1, 4), "wide_row_bytes": (16,)},
+    {"far_row_bytes": (8,), "followed_rows": (1, 4)},
     {"fork_ns": (0.5, 5), "block_ns": (0.01,), "launch_ns": (0.01, 18)},
     {"tile_rows": (1, 2), "min_run": (1, 4), "long_run": (8,)},
     {"row_run": (16, 32), "column_run": (2, 4, 8), "f64_run": (2,), "routing_ns": (0, 3)},

@@ -95,7 +95,7 @@ def test_a_smaller_cache_takes_shallower_panels():
     [
         ("f32[1000000]", 0, "1000000 terms split into pieces of 8000"),
         ("f32[4096,100]", 0, "4096 terms split into pieces of 256"),
-        ("f32[4096,4096]", 0, "4096 terms split into pieces of 16"),
+        ("f32[4096,4096]", 0, "4096 terms split into pieces of 256"),
         ("f32[100,16384]", 1, None),
     ],
 )
@@ -202,6 +202,21 @@ def test_many_cores_get_even_shares_of_a_product(rows, columns):
 def test_rows_that_were_padded_for_many_cores_are_dropped():
     module = module_of(lambda x, y: (x @ y).tanh(), "f32[197,256]", "f32[256,300]")
     check(module, machine=with_cores(cpu.current_cpu(), 32))
+
+
+COLUMN_REDUCTIONS = {
+    "u8": lambda x: x.astype("f32").sum(0),
+    "bf16": lambda x: x.max(0),
+    "f32": lambda x: (x.sum(0), (x * x).sum(0)),
+    "pred": lambda x: (x & ~x.reverse([1])).any(0),
+}
+
+
+@pytest.mark.parametrize("type", COLUMN_REDUCTIONS)
+def test_the_columns_of_a_large_array_are_taken_in_bands(type):
+    reduce, machine = COLUMN_REDUCTIONS[type], replace(cpu.current_cpu(), outruns_prefetches=False)
+    assert "prefetch(" not in lowered(reduce, f"{type}[16,4100]").kernels()
+    assert "prefetch(" in check(module_of(reduce, f"{type}[8192,4100]"), machine=machine).kernels()
 
 
 @pytest.mark.parametrize(("width", "fusions"), [(17, 2), (16, 1), (100, 1)])

@@ -44,8 +44,6 @@ class Cpu(Machine):
     """A few rows' product takes so many of its matrix at once: more would collide in the cache."""
     outruns_prefetches: bool = False
     """Whether they fetch rows that are only multiplied and added sooner than instructions do."""
-    wide_row_bytes: int = 512
-    """Rows this long are summed in strips, one strip through many rows before the next."""
 
     # Prices, in simple vector instructions
 
@@ -83,7 +81,7 @@ class Cpu(Machine):
     """The same for a matrix that comes from memory, which is slower to pack too."""
 
     max_banded_rows: int = 16
-    """Up to so many rows multiply a wide matrix a band at a time; see `streamed_products.py`."""
+    """Up to so many rows multiply a wide matrix a band at a time; see `bands.py`."""
     min_banded_bytes: int = 1 << 18
     """A smaller matrix is likely in a cache, and spans few pages."""
     min_banded_depth: int = 128

@@ -35,7 +35,7 @@ def module_text(target: Target, functions: Sequence[Function], *rest: str) -> st
 
 
 def _for_quick_generator(text: str) -> str:
-    """It would make one float's load part of a blend of 16 bytes, which may pass the array's end."""
+    """It would make one float's load part of a blend of 16 bytes, past the array's end."""
     return _FLOAT_LOAD.sub(r"= load volatile \1,", text).replace("#0", "#1", 1)
 
 

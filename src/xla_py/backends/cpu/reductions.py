@@ -59,12 +59,6 @@ def columns_before_short_rows(node: ops.Reduce, machine: Cpu) -> Instruction | N
 @RULES.rule(ops.Reduce, takes_machine=True)
 def split_long(node: ops.Reduce, machine: Cpu) -> Instruction | None:
     limit = machine.row_run if reductions.reduces_rows(node) else machine.column_run
-    dims = node.operand.dims
-    row_bytes = (
-        math.prod(dims[max(node.dimensions, default=0) + 1 :]) * node.operand.element_type.itemsize
-    )
-    if row_bytes >= machine.wide_row_bytes and node.operand.shape.nbytes >= machine.uncached_bytes:
-        limit = machine.streamed_rows
     return reductions.split_reduce(node, limit)
 
 

@@ -52,7 +52,7 @@ def reduce_across_lanes(
     if reduction.is_running:
         return tiled_loops(nest.axes, {}, lambda _: _scan(nest, axis, lane))
     sizes, chains = shape
-    if reduction.is_product and len(sizes) <= 1:
+    if len(sizes) <= 1:
         nest = with_scale_once(nest, axis) or nest
     leads = rows_ahead(nest, axis, sizes, machine)
 

@@ -42,7 +42,7 @@ def with_scale_once(nest: Nest, axis: Axis) -> Nest | None:
 def _unscaled(reduction: Reduction, axis: Axis) -> tuple[Expr, ...]:
     """Its inputs without the scale, and then the scale; nothing unless each product has it once."""
     factors = [x for x in reduction.inputs if x.op != "upcoming"]
-    for own in (factors[1::2], factors[::2]):
+    for own in (factors[1::2], factors[::2]) if reduction.is_product else ():
         for side in (0, 1) if all(x.op == "fmul" and axis in x.axes for x in own) else ():
             scale, bare = own[0].args[side], {x: x.args[1 - side] for x in own}
             is_shared = all(_is_same(x.args[side], scale) for x in own)

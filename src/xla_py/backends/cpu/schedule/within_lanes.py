@@ -20,10 +20,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.schedule.bands import in_bands, next_band, totals_so_far
 from xla_py.backends.cpu.schedule.prefetching import next_panel, next_strip, panel_to_pack
 from xla_py.backends.cpu.schedule.register_tiles import RegisterTile
 from xla_py.backends.cpu.schedule.scales import with_scale_apart
-from xla_py.backends.cpu.schedule.streamed_products import in_bands, next_band
 from xla_py.backends.cpu.schedule.tiles import Span, Tile, tiled_loops, unrolled, vectors
 from xla_py.backends.cpu.schedule.unrolling import (
     copies_within_budget,
@@ -32,9 +32,7 @@ from xla_py.backends.cpu.schedule.unrolling import (
     streams,
 )
 from xla_py.hlo.index import ZERO, Axis, Index
-from xla_py.kernel.expr import holds, select
 from xla_py.kernel.math.basics import fma
-from xla_py.kernel.memory import load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Statement
 from xla_py.kernel.totals import Totals, merge_all, output_stores, reduction_of
@@ -128,8 +126,7 @@ def _sum_and_store(
     looped = [axis for axis in reduction.axes if axis is not steps.unrolled]
     start: list[Totals] = [reduction.identities] * (len(tile) * chains)
     if band.terms:
-        so_far = (load(reduction_of(vector).outputs[0]) for vector in tile)
-        start = [[select(holds(band - 1), total, reduction.identities[0])] for total in so_far]
+        start = [totals_so_far(vector, band) for vector in tile]
     if is_scaled:
         body, sums = fold_sets(looped, [reduction.identities] * len(tile), one_trip)
         scales = (reduction_of(vector).inputs[-1] for vector in tile)

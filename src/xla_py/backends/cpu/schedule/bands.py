@@ -1,4 +1,4 @@
-"""A few rows times a wide matrix, which is read once and comes from memory.
+"""A wide matrix that is read once and comes from memory: times a few rows, or summed by columns.
 
 Summing one strip of columns to the end would take a few bytes from each of many pages. So the
 matrix is taken a *band* of rows at a time, and the totals wait in the result between bands:
@@ -21,9 +21,9 @@ from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.tiles import Span
 from xla_py.backends.cpu.schedule.unrolling import reused_across, streams
 from xla_py.hlo.index import Axis, Index, flatten
-from xla_py.kernel.expr import Type
+from xla_py.kernel.expr import Expr, Type, holds, select
 from xla_py.kernel.llvm.addressing import CACHE_LINE
-from xla_py.kernel.memory import Access
+from xla_py.kernel.memory import Access, load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Prefetch
 from xla_py.kernel.substitution import Substitution
@@ -42,15 +42,23 @@ class Bands(NamedTuple):
 
 
 def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
-    """For a product with its lanes along `axis`, and tiles of `strip` columns."""
+    """For a reduction with its lanes along `axis`, and tiles of `strip` columns."""
     reduction = reduction_of(nest)
-    if not reduction.is_product or reduction.identities[0].type is Type.BOOL or not reduction.axes:
+    pairs = zip(reduction.identities, reduction.encode(reduction.identities), strict=True)
+    can_wait = all(total is stored or total.type is Type.BOOL for total, stored in pairs)
+    if reduction.is_running or not reduction.axes or not can_wait:
         return None
     reads, step = _matrix_reads(nest, axis), reduction.axes[-1]
     rows = math.prod(a.extent for a in nest.axes if reused_across(nest, a, axis))
     if not reads or rows > machine.max_banded_rows or axis.extent < 2 * strip:
         return None
-    if max(_bytes(read, read.buffer.size) for read in reads) < machine.min_banded_bytes:
+    pitch = max(_bytes(read, read.offset.stride(step) or 0) for read in reads)
+    if reduction.is_product:
+        least = machine.min_banded_bytes
+    else:  # In the last cache, only rows that are pages apart are slow.
+        is_far = pitch >= 4 * machine.far_row_bytes
+        least = machine.prefetched_bytes if is_far else machine.uncached_bytes
+    if max(_bytes(read, read.buffer.size) for read in reads) < least:
         return None
     if reduction.outputs[0].offset.stride(axis) != 1:
         return None
@@ -66,6 +74,15 @@ def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
     is_plain = rows <= 2 and all(factor.op == "load" for factor in summed.inputs)
     banded = replace(nest, axes=(*nest.axes, *outer), reduction=summed)
     return Bands(banded, tuple(outer), not (is_plain and machine.outruns_prefetches))
+
+
+def totals_so_far(nest: Nest, band: Index) -> list[Expr]:
+    """What the bands before this one have left in the result."""
+    reduction, totals = reduction_of(nest), []
+    for output, identity in zip(reduction.outputs, reduction.identities, strict=True):
+        stored = load(output).ne(0) if identity.type is Type.BOOL else load(output)
+        totals.append(select(holds(band - 1), stored, identity))
+    return totals
 
 
 def next_band(nest: Nest, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:
