@@ -184,6 +184,13 @@ Buffer* CopyTo(Buffer& buffer, Memory* memory) {
   return NewBuffer(buffer.type, memory, CopyOf(*buffer.type, memory->home, buffer.AsSource()));
 }
 
+void* Address(Buffer& buffer, bool is_for_view) {
+  void* address = buffer.Read().get();
+  buffer.Expose(is_for_view);
+  last_addressed = &buffer;
+  return address;
+}
+
 void DefineLayouts(LayoutsExtension& layouts) {
   layouts.Destroy = [](Command<Layout>& a) { delete a.object; };
   layouts.Serialize = [](Query<Layout, OwnedText>& a) {
@@ -222,9 +229,9 @@ ContentsPointer Buffer::FixedContents() {
   return contents_;
 }
 
-void Buffer::Expose() {
+void Buffer::Expose(bool is_for_view) {
   const std::lock_guard lock(mutex_);
-  is_exposed_ |= pins_.empty();  // Under a pin, it is used only until `Unpin`.
+  is_exposed_ |= !is_for_view || pins_.empty();
   contents_.reset();
 }
 
@@ -330,12 +337,10 @@ void DefineBuffers(Tables& tables) {
     a.object->Pin();
   };
   api.Buffer_DecreaseExternalReferenceCount = [](Command<Buffer>& a) { a.object->Unpin(); };
-  api.Buffer_UnsafePointer = [](Query<Buffer, void*>& a) {
-    a.answer = a.object->Read().get();
-    a.object->Expose();
-    last_addressed = a.object;
+  api.Buffer_UnsafePointer = [](Query<Buffer, void*>& a) { a.answer = Address(*a.object, false); };
+  api.Buffer_OpaqueDeviceMemoryDataPointer = [](Query<Buffer, void*>& a) {
+    a.answer = Address(*a.object, true);
   };
-  api.Buffer_OpaqueDeviceMemoryDataPointer = api.Buffer_UnsafePointer;
   DefineLayouts(tables.layouts);
 }
 

@@ -34,8 +34,8 @@ class Buffer {
 
   // Null while another library could write to its elements.
   ContentsPointer FixedContents();
-  // Its address has been given out.
-  void Expose();
+  // Its address has been given out. A view uses that only until its Unpin.
+  void Expose(bool is_for_view);
 
   // Waits until it is computed. Fails if that fails, or if the buffer was deleted.
   Storage Read();

@@ -149,6 +149,16 @@ def test_memory_that_was_lent_may_change(kept, lend):
     assert kept() == 0
 
 
+def test_an_address_outlasts_a_view_that_was_alive_when_it_was_taken(kept):
+    function, w = product(), own(W)
+    view, address = np.asarray(w), w.unsafe_buffer_pointer()
+    del view
+    for value in (W + 1, W + 2):
+        overwrite(address, value)
+        check(function, w)
+    assert kept() == 0
+
+
 @pytest.mark.parametrize(
     "function",
     [
