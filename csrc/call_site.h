@@ -24,7 +24,7 @@ struct CallSite : XlaPyCallSite {
 
   static int32_t Invoke(const XlaPyCallSite* site, XlaPyContext* context, void** buffers) {
     const auto fail = [&](std::string_view message, StatusCode code) {
-      context->failure_code = static_cast<int32_t>(code);
+      __atomic_store_n(&context->failure_code, static_cast<int32_t>(code), __ATOMIC_RELAXED);
       context->fail(context, site, message.data(), message.size());
       return XLA_PY_FAILED;
     };

@@ -32,9 +32,15 @@ void ParallelForInContext(XlaPyContext* context, XlaPyTask task, void* closure, 
 }
 
 void Fail(XlaPyContext* context, const XlaPyCallSite* site, const char* message, size_t length) {
-  InvocationOf(context).failed_site = site;
-  InvocationOf(context).failure.assign(message, length);
-  InvocationOf(context).failure_code = context->failure_code;
+  Invocation& call = InvocationOf(context);
+  // Parts of a loop may fail side by side. The first is reported.
+  const XlaPyCallSite* none = nullptr;
+  if (!__atomic_compare_exchange_n(&call.failed_site, &none, site, false, __ATOMIC_RELAXED,
+                                   __ATOMIC_RELAXED)) {
+    return;
+  }
+  call.failure.assign(message, length);
+  call.failure_code = __atomic_load_n(&context->failure_code, __ATOMIC_RELAXED);
 }
 
 }  // namespace

@@ -25,6 +25,12 @@ _SMALLER = [
     {"min_banded_bytes": (1,), "band_row_bytes": (4, 2048), "max_banded_rows": (2, 16)},
     {"min_banded_bytes": (1,), "min_banded_depth": (1,), "l3_bytes": (64,)},
     {"winograd_filter_bytes": (1,), "min_lodger_bytes": (1,)},
+    {
+        "split_margin": (1e6,),
+        "split_extra_work": (1e6,),
+        "split_minority": (1000,),
+        "late_core_share": (0, 100),
+    },
     {"packing_uses": (1,), "min_pair_depth": (1,)},
     {"panel_bytes": (32, 64), "registers": (8, 16)},
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},

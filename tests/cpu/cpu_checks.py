@@ -6,7 +6,7 @@ import xla_py
 from xla_py.backends import cpu
 from xla_py.hlo import ops
 from xla_py.hlo.builder.tracing import trace
-from xla_py.passes.planning.plan import Launch, Move, While, launches_in, steps_in
+from xla_py.passes.planning.plan import Launch, Move, Parts, While, launches_in, steps_in
 from xla_py.testing import assert_near
 
 
@@ -48,5 +48,7 @@ def bytes_copied(steps):
 
 
 def loop_of(lowered):
-    (loop,) = (step for step in lowered.plan.steps if isinstance(step, While))
+    """The one outermost loop, whole or as each part runs it."""
+    levels = (step.plan.steps if isinstance(step, Parts) else [step] for step in lowered.plan.steps)
+    (loop,) = (step for steps in levels for step in steps if isinstance(step, While))
     return loop

@@ -52,7 +52,7 @@ def test_memory_that_is_used_again_keeps_its_users_apart(count):
 
 def test_in_a_loop():
     def repeated(*xs):
-        step = lambda i, *xs: (i + 1, *(x + 1 for x in xs))  # noqa: E731
+        step = lambda i, *xs: (i + 1, *(x.reverse() + 1 for x in xs))  # noqa: E731
         return b.while_loop(lambda i, *_: i < 30, step, 0, *xs)
 
     lowered = check(module_of(repeated, *SHAPES))

@@ -16,7 +16,7 @@ from fuzz_scope import NotApplicable, Scope, T, Value, computed, moved, require,
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.types import Kind
-from xla_py.passes.constants import constant
+from xla_py.passes.constants import constant, filled
 
 
 def take_step(scope, step):
@@ -86,7 +86,39 @@ def _some_values(scope):
     return values
 
 
-def loop(scope, is_sparse=False):
+def _flags(left):
+    return ops.Compare(left, filled(constant(0, T.S32), left.dims), direction="GT")
+
+
+def _for_each_row(flags, new, old):
+    spread = ops.Broadcast(
+        flags, dimensions=(0,), shape=old.shape.with_type(T.PRED).without_layouts()
+    )
+    return ops.Select(spread, new, old)
+
+
+def _until_rows_finish(scope, body, state, carries):
+    """As under `vmap`: each row makes its own number of trips. Gives the loop's test."""
+    rows = carries[0].dims[:1]
+    require(rows)
+    trips = np.array([scope.rng.randint(0, 3) for _ in range(rows[0])], np.int32)
+    left = body.imported(scope.argument(trips)).node
+    flags = _flags(left)
+    state.append(_for_each_row(flags, ops.Add(left, filled(constant(-1, T.S32), rows)), left))
+    olds = [ops.GetTupleElement(body.state, index=0, shape=state[0].shape), state[1]]
+    for i, old in enumerate((*olds, *(carry.node for carry in carries))):
+        if scope.chance(0.9):  # Otherwise it sees how long the others take.
+            state[i] = _for_each_row(flags, state[i], old) if old.dims[:1] == rows else old
+    either = scalar_computation([T.PRED] * 2, ops.Or)
+
+    def test(seen):
+        flags = _flags(ops.GetTupleElement(seen, index=len(state) - 1))
+        return ops.Reduce(flags, constant(False, T.PRED), dimensions=(0,), to_apply=either)
+
+    return test
+
+
+def loop(scope, is_sparse=False, is_batched=False):
     body = _inner_scope(scope)
     start, step = scope.rng.choice(((0, 1), (0, 1), (0, 1), (-2, 1), (1, 2), (4, -1)))
     trips = scope.rng.choice((0, 1, 2, 2, 3, 3, 4, 9) if not scope.depth else (0, 2, 3))
@@ -128,12 +160,17 @@ def loop(scope, is_sparse=False):
     state = [ops.Add(counter.node, constant(step, T.S32)), bound.node, *(x.node for x in nexts)]
     for index, value in list(enumerate(body.inputs))[len(state) :]:
         state.append(ops.GetTupleElement(body.state, index=index, shape=value.node.shape))
+    test = _until_rows_finish(scope, body, state, carries) if is_batched else None
     computation, operand = _close(body, ops.Tuple(*state))
     seen = ops.Parameter(number=0, shape=operand.shape)
     condition = Computation("condition", [seen])
-    condition.root = ops.Compare(
-        *(ops.GetTupleElement(seen, index=i) for i in range(2)),
-        direction=scope.rng.choice(("LT" if step > 0 else "GT",) * 3 + ("NE",)),
+    condition.root = (
+        test(seen)
+        if test
+        else ops.Compare(
+            *(ops.GetTupleElement(seen, index=i) for i in range(2)),
+            direction=scope.rng.choice(("LT" if step > 0 else "GT",) * 3 + ("NE",)),
+        )
     )
     node = ops.While(operand, condition=condition, body=computation)
     results = [
@@ -144,6 +181,10 @@ def loop(scope, is_sparse=False):
 
 def sparse_loop(scope):
     return loop(scope, is_sparse=True)
+
+
+def batched_loop(scope):
+    return loop(scope, is_sparse=scope.chance(0.2), is_batched=True)
 
 
 def conditional(scope):
@@ -207,6 +248,7 @@ STEPS = {
     **fuzz_custom_calls.STEPS,
     loop: 6,
     sparse_loop: 2,
+    batched_loop: 2,
     conditional: 2.5,
     call: 1,
     map_: 0.5,

@@ -68,7 +68,7 @@ def loop(shape, step, name="main", callees=""):
 
 def uses_the_pool(text):
     decisions = xla_py.backends.cpu.lower(xla_py.parse_hlo(text)).decisions()
-    return bool(re.search(r"rows: \d+ blocks", decisions))
+    return bool(re.search(r"rows: \d+ blocks|batch: in parts", decisions))
 
 
 def fork(work):

@@ -19,9 +19,10 @@ DOUBLE = "y = f32[] add(x, x)"
 LOOPS = {
     "in registers": (loop("f32[]", DOUBLE), ONE),
     "on the pool": (
-        loop("f32[500000]", "y = f32[500000] add(x, x)"),
-        np.ones(500000, np.float32),
+        loop("f32[500000]", "y = f32[500000] reverse(x), dimensions={0}"),
+        np.arange(500000, dtype=np.float32),
     ),
+    "in parts": (loop("f32[500000]", "y = f32[500000] add(x, x)"), np.ones(500000, np.float32)),
     "nested": (
         loop(
             "f32[]", "y = f32[] call(n, x), to_apply=inner", callees=loop("f32[]", DOUBLE, "inner")
@@ -71,8 +72,9 @@ def interrupted():
         time.sleep(0.005)
 
 
-def test_only_one_kind_is_on_the_pool():
-    assert [kind for kind, (text, _) in LOOPS.items() if uses_the_pool(text)] == ["on the pool"]
+def test_only_two_kinds_are_on_the_pool():
+    kinds = [kind for kind, (text, _) in LOOPS.items() if uses_the_pool(text)]
+    assert kinds == ["on the pool", "in parts"]
 
 
 @pytest.mark.parametrize("kind", LOOPS)

@@ -1,6 +1,7 @@
 """Memory stays flat. It is counted exactly, since the resident size hides small leaks."""
 
 import ctypes
+import functools
 import gc
 import sys
 from pathlib import Path
@@ -19,6 +20,9 @@ class MallInfo(ctypes.Structure):
     _fields_ = [("counts", ctypes.c_size_t * 10)]
 
 
+LRU_CACHE = type(functools.cache(int))
+
+
 class Usage(NamedTuple):
     heap_bytes: int
     objects: int
@@ -27,6 +31,10 @@ class Usage(NamedTuple):
 
 
 def usage():
+    # A cache with a bound is no leak, and how full it is depends on the tests that ran before.
+    for cache in gc.get_objects():
+        if type(cache) is LRU_CACHE and cache.cache_info().maxsize:
+            cache.cache_clear()
     gc.collect()
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = MallInfo

@@ -46,6 +46,13 @@ def price(machine: Machine, node: Instruction) -> float:
     return 1
 
 
+def multiplications(node: ops.Dot | ops.Convolution) -> int:
+    if isinstance(node, ops.Dot):
+        return node.shape.size * math.prod(node.lhs.dims[d] for d in node.lhs_contracting_dims)
+    features = node.dims[node.dim_labels.output_feature]
+    return node.shape.size * node.rhs.shape.size // max(features, 1)
+
+
 def access(machine: Machine, stride: int | None, lanes: int) -> float:
     """Of one vector in the first cache, whose lanes lie so far apart; None if unevenly."""
     if stride in (0, 1):

@@ -38,6 +38,14 @@ class Machine:
     """Waking other cores, and moving the data to them."""
     block_ns: float = 100
     """Handing one more block to a core that is awake."""
+    split_margin: float = 0.93
+    """A batched loop is split into parts if that leaves at most this share of its time,"""
+    split_extra_work: float = 1.5
+    """and if it then takes one core at most so many times as long."""
+    split_minority: int = 16
+    """A dimension that fewer than one in so many of its values have is not worth pricing."""
+    late_core_share: float = 0.06
+    """Of one part's time: how long the others wait for the core that ends last."""
 
     # Memory
 
@@ -56,6 +64,8 @@ class Machine:
     division: float = 4
     square_root: float = 5
     math_function: float = 18
+    library_element: float = 50
+    """For each element of a sort, an FFT or a small factorisation."""
     lookup: float = 3
     """Clamping an index that comes from data, and forming its address."""
     gather_per_lane: float = 2.5

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.shape import Shape
+
+Item = TypeVar("Item")
 
 # The layout of these is a fact about something else, so it cannot simply be assigned.
 _BOUND_LAYOUT = frozenset(
@@ -51,6 +54,18 @@ def arrays_of(node: Instruction) -> list[Instruction]:
 def make_tuple(elements: Sequence[Instruction]) -> Instruction:
     """A tuple that keeps the layouts of its elements."""
     return ops.Tuple(*elements, shape=Shape.tuple_of(node.shape for node in elements))
+
+
+def with_leaves(model: Shape, leaves: Iterator[Shape]) -> Shape:
+    if model.is_tuple:
+        return Shape.tuple_of([with_leaves(each, leaves) for each in model.elements])
+    return next(leaves)
+
+
+def split_as(shapes: Iterable[Shape], leaves: Iterable[Item]) -> list[list[Item]]:
+    """The leaves of several values, value by value."""
+    rest = iter(leaves)
+    return [[next(rest) for _ in shape.leaves()] for shape in shapes]
 
 
 def restore_order(

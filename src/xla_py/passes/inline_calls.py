@@ -8,12 +8,13 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.internal import Parts
 from xla_py.passes.dce import drop_uncalled_computations
 from xla_py.passes.editing import laid_out_as
 from xla_py.passes.registry import register
 
 _INLINED = (ops.Call, ops.Fusion)
-CONTROL_FLOW = (ops.While, ops.Conditional)
+CONTROL_FLOW = (ops.While, ops.Conditional, Parts)
 
 
 @register("inline-calls")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from xla_py.backends.cpu.registers import Slot, padding_of
 from xla_py.kernel.llvm.function import FENCE, STORES_PER_FENCE, UNLIKELY
@@ -42,6 +43,12 @@ class Body:
         name = f"%v{next(self._numbers)}"
         self.allocas.append(f"{name} = alloca [{nbytes} x i8], align 64")
         return name
+
+    def table(self, pointers: Sequence[str]) -> str:
+        table = self.alloca(8 * len(pointers))
+        for i, pointer in enumerate(pointers):
+            self.lines.append(f"store ptr {pointer}, ptr {self.offset(table, 8 * i)}")
+        return table
 
     def array(self, nbytes: int) -> str:
         """Padded as in the arena; with zeros, since stray subnormals would slow their vector."""

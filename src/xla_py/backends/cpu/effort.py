@@ -17,7 +17,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.iteration import HEROES, UPDATES, loops_of
 from xla_py.machine import costs
-from xla_py.passes.planning.plan import Conditional, Launch, Step, While
+from xla_py.passes.planning.plan import Conditional, Launch, Parts, Step, While
 
 UNNOTICED_SHARE = 0.005
 """Of the time of a module, a loop's trip or a branch: what each of the cheap efforts may add."""
@@ -59,6 +59,8 @@ def choose_efforts(
                 total += _FEW_TRIPS * visit([*step.condition, *step.body], 0)
             elif isinstance(step, Conditional):
                 total += min([visit(branch, 0) for branch in step.branches])
+            elif isinstance(step, Parts):
+                total += -(-step.node.count // machine.cores) * visit(step.plan.steps, 0)
             elif isinstance(step, Launch):
                 for spec in filter(None, map(specs.get, step.kernel.fusions)):
                     share = 1 / min(step.kernel.blocks, machine.cores)

@@ -15,7 +15,7 @@ from xla_py.backends.cpu.bodies import CALL_SITES, CANCEL, CANCELLED, FRAME, PAR
 from xla_py.backends.cpu.effort import Effort
 from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.probes import Probes
+from xla_py.backends.cpu.probes import Probe, Probes
 from xla_py.backends.cpu.registers import Slot, private_slots, slot_of
 from xla_py.backends.cpu.waves import Wave, Waves
 from xla_py.backends.cpu.weights import Origin, hint_of, keepable_fusions
@@ -33,6 +33,7 @@ from xla_py.passes.planning.plan import (
     Launch,
     LiveArray,
     Move,
+    Parts,
     Plan,
     Space,
     Step,
@@ -83,6 +84,8 @@ class EntryWriter:
             self.constants.append(np.zeros((len(kept), 2), np.uintp))
         self._place_constants()
         self._loop_depth, self._waves = 0, Waves(plan, machine)
+        self._within: Instruction | None = None
+        """The `parts` whose plan is being written."""
         body = Body()
         with self._timed(entry.root, body):
             self._steps(plan.steps, body)
@@ -147,14 +150,14 @@ class EntryWriter:
     def _timed(
         self, node: Instruction, body: Body, worker: str = "0", kernel: Instruction | None = None
     ) -> Iterator[None]:
-        if not self._probes:
+        probe = self._probes.add(Probe(node, kernel, self._within)) if self._probes else None
+        if probe is None:
             yield
             return
-        probe, start = (
-            self._probes.add(node, kernel),
-            body.value("call i64 @llvm.readcyclecounter()"),
-        )
+        start = body.value("call i64 @llvm.readcyclecounter()")
         yield
+        if self._within:
+            worker = body.value(f"load i64, ptr {body.offset('%frame', 8 * len(FRAME))}")
         log = body.constant(len(self.constants))
         body.lines.append(f"call void @record(ptr {log}, i64 {worker}, i64 {probe}, i64 {start})")
 
@@ -163,9 +166,9 @@ class EntryWriter:
         if len(steps) > most:
             length = max(most, -(-len(steps) // most))
             for start in range(0, len(steps), length):
-                body.check(f"call i32 {self._part(steps[start : start + length])}(ptr %frame)")
+                body.check(f"call i32 {self._outlined(steps[start : start + length])}(ptr %frame)")
             return
-        for step in self._waves.of(steps, self._may_join):
+        for step in steps if self._within else self._waves.of(steps, self._may_join):
             match step:
                 case Wave():
                     self._wave(step, body)
@@ -182,8 +185,12 @@ class EntryWriter:
                         self._while(step, body)
                 case Conditional():
                     self._conditional(step, body)
+                case Parts():
+                    spilled = self._in_arena(step.operands, step.results, body)
+                    with spilled, self._timed(step.node, body):
+                        self._parts(step, body)
 
-    def _part(self, steps: Sequence[Step]) -> str:
+    def _outlined(self, steps: Sequence[Step]) -> str:
         """A function of its own. One that runs only once goes with the tasks."""
         part, loops = Body(), self.loops
         self._steps(steps, part)
@@ -193,12 +200,51 @@ class EntryWriter:
         (self.tasks if runs_once else self.control).append(text)
         return name
 
-    def _call(self, step: Call, body: Body) -> None:
-        table = body.alloca(8 * len(step.buffers))
-        for i, value in enumerate(step.buffers):
-            body.lines.append(
-                f"store ptr {self._address(value, body)}, ptr {body.offset(table, 8 * i)}"
+    def _parts(self, step: Parts, body: Body) -> None:
+        def run_one(task: Body) -> None:
+            number = task.alloca(8)
+            task.lines.append(f"store i64 %block, ptr {number}")
+            arguments = task.table([*(self._address(x, task) for x in step.operands), number])
+            starts = (f"mul i64 %block, {x.nbytes // step.node.count}" for x in step.results)
+            pairs = zip(step.results, map(task.value, starts), strict=True)
+            results = task.table([task.offset(self._address(x, task), at) for x, at in pairs])
+            worker = task.value("inttoptr i64 %worker to ptr")  # For timers.
+            frame = task.table(["%context", arguments, results, self._own(task, "%worker"), worker])
+            with self._timed(step.node, task, "%worker", step.node):
+                status = task.value(f"call i32 {self._one_part(step)}(ptr {frame})")
+            failed, shared = (
+                task.value(f"icmp ne i32 {status}, 0"),
+                self._address(step.status, task),
             )
+            place = task.value(f"select i1 {failed}, ptr {shared}, ptr {number}")
+            task.lines.append(f"store atomic i32 {status}, ptr {place} monotonic, align 4")
+
+        status = self._address(step.status, body)
+        body.lines.append(f"store i32 0, ptr {status}")
+        self._fork(self._task(run_one), step.node.count, body)
+        body.check(f"load i32, ptr {status}")
+
+    def _one_part(self, step: Parts) -> str:
+        """Its whole scratch lies in what a worker of ours has to itself."""
+        plan, worker_bytes = self._plan, self.worker_bytes
+        self._plan, self._within, self.worker_bytes = step.plan, step.node, 0
+        name = self._outlined(step.plan.steps)
+        self.worker_bytes = max(
+            worker_bytes, step.plan.arena_bytes + self.worker_bytes + 2 * ALIGNMENT
+        )
+        self._plan, self._within = plan, None
+        return name
+
+    def _own(self, body: Body, worker: str) -> str:
+        """A worker's own memory. A strided load may read a few elements to either side of it."""
+        own = body.offset("%scratch", self._plan.arena_bytes + ALIGNMENT)
+        if worker == "0":
+            return own
+        each = body.value(f"load i64, ptr {_WORKER_BYTES}")
+        return body.offset(own, body.value(f"mul i64 {worker}, {each}"))
+
+    def _call(self, step: Call, body: Body) -> None:
+        table = body.table([self._address(value, body) for value in step.buffers])
         site = body.load_pointer(
             body.load_pointer("%context", CALL_SITES), 8 * len(self.call_sites)
         )
@@ -378,8 +424,13 @@ class EntryWriter:
         return name
 
     def _fork(self, task: str, blocks: int | str, body: Body) -> None:
-        arguments = f"ptr %context, ptr {task}, ptr %frame, i64 {blocks}"
-        body.lines.append(f"call void {body.load_pointer('%context', PARALLEL_FOR)}({arguments})")
+        if self._within:  # The other cores have parts of their own.
+            body.lines.append(f"call void {task}(ptr %frame, i64 0, i64 {blocks}, i64 0)")
+        else:
+            arguments = f"ptr %context, ptr {task}, ptr %frame, i64 {blocks}"
+            body.lines.append(
+                f"call void {body.load_pointer('%context', PARALLEL_FOR)}({arguments})"
+            )
         if self._loop_depth:
             body.return_if(body.is_cancelled(), CANCELLED)
 
@@ -432,16 +483,11 @@ class EntryWriter:
         if block == "0" and all(slab.nbytes <= small for slab in slabs.values()):
             return {result: body.array(slab.nbytes) for result, slab in slabs.items()}
         offsets, size = pack(list(slabs.values()))
-        # A strided load may read a few elements to either side of its slab.
         self.worker_bytes = max(self.worker_bytes, size + 2 * ALIGNMENT)
-        own = "%scratch"
-        if worker != "0":
-            each = body.value(f"load i64, ptr {_WORKER_BYTES}")
-            own = body.offset(own, body.value(f"mul i64 {worker}, {each}"))
-        pointers = {}
+        own, pointers = self._own(body, worker), {}
         for (result, slab), offset in zip(slabs.items(), offsets, strict=True):
             # Fusions index whole arrays, so point to where this one would start.
-            start = body.offset(own, self._plan.arena_bytes + ALIGNMENT + offset)
+            start = body.offset(own, offset)
             pointers[result] = body.offset(start, body.value(f"mul i64 {block}, {-slab.nbytes}"))
         return pointers
 

@@ -17,6 +17,7 @@ from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.sibling_scatters import merge_scatters
 from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
+from xla_py.passes.parts import split_batched_loops
 from xla_py.passes.planning import order_steps
 from xla_py.passes.sparse import sink_into_updates
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
@@ -38,6 +39,7 @@ PIPELINE: list[Pass] = [
     skip_unread_vectors,  # After CSE, so that one call serves both `eigh` and `eigvalsh`.
     sink_into_updates,  # After CSE, which would merge its blank arrays.
     densify_updates,
+    split_batched_loops,  # Once a trip costs what it will, and before shapes decide the lowering.
     split_transposed_convolutions,
     lower_products,  # After the simplifier, which would remove the copies that pack operands.
     lower_reductions,  # After products, whose long sums end in reductions.

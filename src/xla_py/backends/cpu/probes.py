@@ -20,9 +20,11 @@ _LONGEST_GAP = 4096
 
 class Probe(NamedTuple):
     node: Instruction
-    """A fusion, a custom call, or a whole `blocks` kernel."""
+    """A fusion, a custom call, or a whole `blocks` kernel or `parts`."""
     kernel: Instruction | None
-    """The `blocks` kernel that a fusion is part of."""
+    """The `blocks` kernel that a fusion is part of. For one part, the `parts` again."""
+    within: Instruction | None
+    """The `parts` that runs it, on any of the workers."""
 
 
 class Event(NamedTuple):
@@ -35,16 +37,21 @@ class Event(NamedTuple):
 class Probes:
     """Each worker has a row of the log: a count, its events, then ticks and calls by probe."""
 
-    def __init__(self, workers: int, times_moves: bool = False) -> None:
-        self.moves: dict[Instruction, int] | None = {} if times_moves else None
+    def __init__(self, workers: int, is_for_sharing: bool = False) -> None:
+        """To see how cores would share the work, it times moves too, and a part only as a whole."""
+        self._is_for_sharing = is_for_sharing
+        self.moves: dict[Instruction, int] | None = {} if is_for_sharing else None
         """A stand-in for each copy between buffers that threads share, and its blocks."""
         self.probes: list[Probe] = []
         self.waves: list[Wave] = []
         """Their kernels run one by one under timers, but otherwise side by side."""
         self.log: Array = np.zeros((workers, 0), np.int64)
 
-    def add(self, node: Instruction, kernel: Instruction | None = None) -> int:
-        self.probes.append(Probe(node, kernel))
+    def add(self, probe: Probe) -> int | None:
+        """Its number, if it is wanted."""
+        if probe.within and self._is_for_sharing:
+            return None
+        self.probes.append(probe)
         return len(self.probes) - 1
 
     def finish(self) -> str:
@@ -107,9 +114,11 @@ class KernelProbes(Probes):
     def __init__(self) -> None:
         super().__init__(workers=0)
 
-    def add(self, node: Instruction, kernel: Instruction | None = None) -> int:
+    def add(self, probe: Probe) -> int | None:
         """A kernel's fusions come right after it, and share the complement of its number."""
-        return super().add(node) if kernel is None else ~(len(self.probes) - 1)
+        if probe.kernel is None:
+            return super().add(probe)
+        return None if probe.within else ~(len(self.probes) - 1)
 
     def finish(self) -> str:
         return f"""\

@@ -14,6 +14,7 @@ from xla_py.passes.planning.plan import (
     Launch,
     LiveArray,
     Move,
+    Parts,
     Space,
     Step,
     While,
@@ -80,6 +81,8 @@ def private_slots(loop: While, machine: Cpu) -> set[Slot]:
                         wanted.update(slot_of(value, machine) for value in values)
                 case Call():
                     values = step.buffers
+                case Parts():
+                    values = (*step.operands, *step.results)
                 case Move():
                     values = step
                 case While():

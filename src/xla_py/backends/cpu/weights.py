@@ -23,6 +23,7 @@ from xla_py.passes.planning.plan import (
     Launch,
     LiveArray,
     Move,
+    Parts,
     Plan,
     Space,
     launches_in,
@@ -143,6 +144,11 @@ def _readers(plan: Plan) -> dict[Origin, list[Instruction]]:
         for fusion in launch.kernel.fusions:
             for operand, parameter in zip(fusion.operands, fusion.calls.parameters, strict=True):
                 readers[_origin(launch, operand)].append(parameter)
+    for step in steps_in(plan.steps):
+        if isinstance(step, Parts):
+            inside = (b.values[0] for b in step.plan.buffers if b.place.space is Space.ARGUMENT)
+            for array, argument in zip(step.operands, inside, strict=False):
+                readers[array] += readers[argument]
     return readers
 
 

@@ -20,13 +20,13 @@ from xla_py.hlo.dimensions import (
 )
 from xla_py.hlo.instruction import Instruction, Operand
 from xla_py.hlo.ops import checks
-from xla_py.hlo.ops.base import pointwise
+from xla_py.hlo.ops.base import Caller, pointwise
 from xla_py.hlo.ops.control import Fusion
 from xla_py.hlo.ops.elementwise import MathFunction
 from xla_py.hlo.ops.movement import Movement
 from xla_py.hlo.ops.reduction import Reduction
 from xla_py.hlo.reference import arithmetic
-from xla_py.hlo.reference.calling import Lifted
+from xla_py.hlo.reference.calling import Evaluator, Lifted
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array, ElementType, Kind
 
@@ -284,3 +284,29 @@ class Blocks(Fusion, opcode="blocks"):
     @property
     def blocks(self) -> int:
         return -(-self.rows // self.block_rows)
+
+
+class Parts(Caller, opcode="parts"):
+    """Calls `body` on the operand and each number below `count`, in any order or all at once.
+
+    The body gives a tuple of arrays, and each is stacked along a new first dimension.
+    """
+
+    arity = 1
+    operand = Operand(0)
+    count: int = attribute(Syntax.INT)
+    body: Computation = attribute(Syntax.COMPUTATION)
+
+    def infer_shape(self) -> Shape:
+        each = checks.signature(self, self.body, [self.operand.shape, Shape(ElementType.S64)])
+        is_plain = all(x.is_array and x.is_row_major and not x.dynamic for x in each.elements)
+        if self.count < 1 or not each.is_tuple or not is_plain:
+            self.fail("needs a count, and a body that gives a tuple of row-major arrays")
+        if self.body.has_side_effect:
+            self.fail("its body may have no side effect")
+        return Shape.tuple_of(Shape(x.element_type, (self.count, *x.dims)) for x in each.elements)
+
+    def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
+        numbers = (np.asarray(number, np.int64) for number in range(self.count))
+        results = [evaluator.call(self.body, [*operands, number]) for number in numbers]
+        return tuple(map(np.stack, zip(*results, strict=True)))

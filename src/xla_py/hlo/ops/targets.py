@@ -74,9 +74,18 @@ def rule_of_target(node: Instruction, target: str, config: str) -> DimensionRule
         return _on_rows_if_they_fit(node, 1, Role.KEPT)
     if target == "xla_py.fft":
         return _on_rows_if_they_fit(node, ffi_attributes.parse(config).get("rank"), Role.BATCHED)
-    if target.startswith(("lapack_", "tridiagonal_solve_")) and target.endswith("_ffi"):
+    if _is_on_matrices(target):
         return _on_rows_if_they_fit(node, 2, Role.BATCHED)
     return shardy.stated_rule(node)
+
+
+def is_library_target(target: str) -> bool:
+    """Whether it is a function of ours, which only computes its results."""
+    return target in ("xla_py.sort", "xla_py.fft") or _is_on_matrices(target)
+
+
+def _is_on_matrices(target: str) -> bool:
+    return target.startswith(("lapack_", "tridiagonal_solve_")) and target.endswith("_ffi")
 
 
 def _on_rows_if_they_fit(node: Instruction, inner: object, role: Role) -> DimensionRule | None:

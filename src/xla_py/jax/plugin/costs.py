@@ -10,7 +10,8 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.elementwise import MathFunction
-from xla_py.hlo.ops.internal import Blocks, Contract, Prefix
+from xla_py.hlo.ops.internal import Blocks, Contract, Parts, Prefix
+from xla_py.machine.costs import multiplications
 from xla_py.passes.fusion.accesses import least_bytes
 
 _CONTROL = (ops.Call, ops.While, ops.Conditional)
@@ -25,7 +26,9 @@ def estimate_costs(module: Module) -> dict[str, float]:
     for computation in module.computations:
         total = totals[computation] = Counter({"flops": 0, "transcendentals": 0, _BYTES: 0})
         for node in computation:
-            if isinstance(node, _CONTROL):
+            if isinstance(node, Parts):
+                total.update({name: n * node.count for name, n in totals[node.body].items()})
+            elif isinstance(node, _CONTROL):
                 for callee in node.callees:
                     total.update(totals[callee])
             elif isinstance(node, ops.Fusion):
@@ -45,12 +48,8 @@ def _bytes(node: Instruction) -> int:
 def _operations(node: Instruction) -> int:
     if isinstance(node, Contract):
         return 2 * math.prod(node.label_sizes.values()) * _per_word(node)
-    if isinstance(node, ops.Dot):
-        dims = node.operands[0].shape.dims
-        return 2 * node.shape.size * math.prod(dims[d] for d in node.lhs_contracting_dims)
-    if isinstance(node, ops.Convolution):
-        features = node.shape.dims[node.dim_labels.output_feature]
-        return 2 * node.shape.size * node.operands[1].shape.size // max(features, 1)
+    if isinstance(node, ops.Dot | ops.Convolution):
+        return 2 * multiplications(node)
     if isinstance(node, ops.Reduce | Prefix):
         return node.operands[0].shape.size
     return node.shape.size if isinstance(node, ops.Elementwise) else 0

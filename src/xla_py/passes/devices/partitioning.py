@@ -14,12 +14,12 @@ from xla_py.hlo.sharding import Placement
 from xla_py.hlo.sharding.axes import Axis
 from xla_py.passes.dce import dce
 from xla_py.passes.devices.spmd.graph import Graph, Variable, is_border
-from xla_py.passes.devices.spmd.nesting import with_leaves
 from xla_py.passes.devices.spmd.preparing import prepare
 from xla_py.passes.devices.spmd.propagation import propagate
 from xla_py.passes.devices.spmd.shards import Traffic
 from xla_py.passes.devices.spmd.spreads import Spread
 from xla_py.passes.devices.spmd.writer import rule_of, write_region
+from xla_py.passes.editing import with_leaves
 from xla_py.passes.registry import register
 
 

@@ -10,9 +10,11 @@ from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, updated_operands
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.internal import Parts
 from xla_py.hlo.shape import Shape
 from xla_py.passes.constants import constant, filled
 from xla_py.passes.editing import arrays_of, element, make_tuple
+from xla_py.passes.inline_calls import CONTROL_FLOW
 
 ALIASES = (ops.Tuple, ops.GetTupleElement, ops.Bitcast)
 """Ops that only give arrays other names."""
@@ -25,13 +27,19 @@ def is_literal(node: Instruction) -> bool:
 
 def control_flow_computations(module: Module) -> list[Computation]:
     """The computations that run step by step, unlike combiners and fusions; callees first."""
+    return post_order([module.entry], _steps_called_by)
 
-    def callees(computation: Computation) -> Iterable[Computation]:
-        for node in computation:
-            if isinstance(node, ops.While | ops.Conditional):
-                yield from node.callees
 
-    return post_order([module.entry], callees)
+def on_one_core(module: Module) -> list[Computation]:
+    """Those of them that one thread runs alone, inside a `parts`."""
+    nodes = (node for each in control_flow_computations(module) for node in each)
+    return post_order([node.body for node in nodes if isinstance(node, Parts)], _steps_called_by)
+
+
+def _steps_called_by(computation: Computation) -> Iterable[Computation]:
+    for node in computation:
+        if isinstance(node, CONTROL_FLOW):
+            yield from node.callees
 
 
 def rewrite_control_flow(module: Module, rewrite: Callable[[Computation], Computation]) -> bool:
@@ -90,7 +98,7 @@ class Outliner:
             rows.append((node, tuple(arguments)))
         results = tuple(numbers[output] for output in outputs)
         shapes = tuple(operand.shape.without_layouts() for operand in operands)
-        key = shapes, results, *[(_signature(node), arguments) for node, arguments in rows]
+        key = shapes, results, *[(signature_of(node), arguments) for node, arguments in rows]
         if not (alike := self._known.setdefault(key, [])):
             alike.append(_computation(f"fused_{outputs[0].opcode}", shapes, rows, results))
         (calls,) = alike
@@ -111,7 +119,8 @@ def _metadata(node: Instruction) -> tuple[tuple[str, str], ...]:
     return node.annotations and tuple(pair for pair in node.annotations if pair[0] == "metadata")
 
 
-def _signature(node: Instruction) -> Hashable:
+def signature_of(node: Instruction) -> Hashable:
+    """All that its value depends on, besides its operands."""
     if isinstance(node, ops.Constant):
         return node.literal.fingerprint()
     return type(node), node.shape, *[getattr(node, key) for key in node.attributes]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xla_py.hlo import ops
@@ -28,7 +29,7 @@ from xla_py.passes.fusion.blocking import (
     most_blocks,
 )
 from xla_py.passes.fusion.clusters import Cluster
-from xla_py.passes.fusion.outlining import ALIASES, rewrite_control_flow
+from xla_py.passes.fusion.outlining import ALIASES, on_one_core, rewrite_control_flow
 from xla_py.passes.fusion.wrapping import Group, Result, result_of, wrap_groups
 from xla_py.passes.registry import register
 from xla_py.support.units import size as size_text
@@ -44,7 +45,14 @@ _MAX_UPDATES = 16
 @for_machine(Machine)
 def fuse_rows(module: Module, machine: Machine) -> bool:
     """Wraps every fusion, alone or with others, in a `blocks` kernel."""
-    return group_fusions(module, Grouping(machine))
+    shared, alone, serial = (
+        Grouping(machine),
+        Grouping(replace(machine, cores=1)),
+        set(on_one_core(module)),
+    )
+    return rewrite_control_flow(
+        module, lambda each: _group(each, alone if each in serial else shared)
+    )
 
 
 def group_fusions(module: Module, grouping: Grouping) -> bool:

@@ -8,14 +8,22 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
-from xla_py.hlo.ops.internal import Uninitialized
+from xla_py.hlo.ops.internal import Parts, Uninitialized
 from xla_py.hlo.types import Kind
 from xla_py.passes.editing import element, laid_out_as
 from xla_py.passes.fold_constants import is_exact
 from xla_py.passes.inline_calls import unshare_control_flow
 from xla_py.passes.loops import carries
 from xla_py.passes.loops.induction import trip_count
-from xla_py.passes.loops.state import Loop, assembled, leaves, loops_in, read_index, substitute
+from xla_py.passes.loops.state import (
+    Loop,
+    SharedInputs,
+    assembled,
+    leaves,
+    loops_in,
+    read_index,
+    substitute,
+)
 from xla_py.passes.registry import register
 
 _SMALL_BYTES = 4096
@@ -56,6 +64,12 @@ def hoist_invariants(module: Module) -> bool:
             if hoist(loop):
                 carries.drop_dead(loop)
                 changed = True
+        for node in computation:
+            if isinstance(node, Parts) and _hoist_from(
+                inputs := SharedInputs(node), node.body, True
+            ):
+                inputs.drop_unread()
+                changed = True
     return changed
 
 
@@ -65,7 +79,7 @@ def hoist(loop: Loop) -> bool:
     return _hoist_from(loop, loop.condition, True) or from_body
 
 
-def _hoist_from(loop: Loop, inner: Computation, surely_runs: bool) -> bool:
+def _hoist_from(loop: Loop | SharedInputs, inner: Computation, surely_runs: bool) -> bool:
     state = inner.parameters[0]
     chosen = _choose(inner, _invariant_sources(loop, inner, surely_runs))
     if not chosen:
@@ -86,7 +100,7 @@ def invariants_of(loop: Loop) -> set[Instruction]:
 
 
 def before_loop(
-    loop: Loop, inner: Computation, invariants: Sequence[Instruction]
+    loop: Loop | SharedInputs, inner: Computation, invariants: Sequence[Instruction]
 ) -> dict[Instruction, Instruction]:
     """Copies of them, and of what they are made from, for the computation round the loop."""
     state, outside = inner.parameters[0], dict[Instruction, Instruction]()
@@ -98,7 +112,9 @@ def before_loop(
     return outside
 
 
-def _invariant_sources(loop: Loop, inner: Computation, surely_runs: bool) -> dict[Instruction, int]:
+def _invariant_sources(
+    loop: Loop | SharedInputs, inner: Computation, surely_runs: bool
+) -> dict[Instruction, int]:
     """The invariant instructions, each with the bytes that computing it on the spot would read."""
     state, invariant = inner.parameters[0], loop.invariant_carries()
     sources: dict[Instruction, dict[Instruction, int]] = {}
@@ -106,7 +122,7 @@ def _invariant_sources(loop: Loop, inner: Computation, surely_runs: bool) -> dic
         if read_index(node, state) in invariant:
             sources[node] = {node: node.shape.nbytes}
         elif (
-            node is not state
+            not isinstance(node, ops.Parameter)
             and all(operand in sources for operand in node.operands)
             and not node.has_side_effect
             and not isinstance(node, ops.Collective)  # Every replica must reach it as often.

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.ops.internal import Parts
 from xla_py.hlo.shape import Shape
 from xla_py.passes.dce import remove_dead
 from xla_py.passes.editing import element, make_tuple
@@ -116,6 +117,37 @@ class Loop:
             if state.users or state is state.parent.root:
                 parts = (element(state, i) for i in range(len(state.shape.elements)))
                 substitute(state, assembled(shape, parts))
+
+
+class SharedInputs:
+    """The operands of a `parts`, which to hoisting are a loop's invariants."""
+
+    def __init__(self, node: Parts) -> None:
+        self._node = node
+
+    @property
+    def inits(self) -> tuple[Instruction, ...]:
+        return self._node.operand.operands
+
+    def invariant_carries(self) -> set[int]:
+        return set(range(len(self.inits)))
+
+    def add_invariants(self, values: Sequence[Instruction]) -> None:
+        self._set([*self.inits, *values])
+
+    def drop_unread(self) -> None:
+        taken = reads(self._node.body.parameters[0])
+        self._set([self.inits[read.index] for read in taken])
+        for index, read in enumerate(taken):
+            read.index = index
+
+    def _set(self, values: Sequence[Instruction]) -> None:
+        outer, old = self._node.parent, self._node.operand
+        assert outer is not None
+        outer.set_operands(self._node, [make_tuple(values)])
+        self._node.body.parameters[0].shape = self._node.operand.shape
+        if outer.is_dead(old):
+            outer.remove(old)
 
 
 def reads(state: Instruction) -> list[ops.GetTupleElement]:

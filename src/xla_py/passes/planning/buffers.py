@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, count
 
 from xla_py.hlo import ops
+from xla_py.hlo.computation import Computation
 from xla_py.hlo.module import Module
+from xla_py.hlo.types import Array
 from xla_py.machine import Machine
 from xla_py.passes.planning.arena import Request, pack
 from xla_py.passes.planning.liveness import Timeline
@@ -18,6 +20,7 @@ from xla_py.passes.planning.plan import (
     Conditional,
     LiveArray,
     Move,
+    Parts,
     Place,
     Plan,
     Space,
@@ -54,9 +57,19 @@ class _Buffer:
 
 def assign_buffers(module: Module, machine: Machine, donate: Collection[int] = ()) -> Plan:
     """Plans a fused and ordered module. The parameters in `donate` may be overwritten."""
-    plan, loops = _assign(module, machine, donate, ())
+    return _plan(module, machine, donate, [])
+
+
+def _plan(
+    module: Module, machine: Machine, donate: Collection[int], constants: list[Array]
+) -> Plan:
+    known = len(constants)
+    plan, loops = _assign(module, machine, donate, constants, ())
     doubled = [node for node, loop in loops.items() if _should_double(node, loop, machine)]
-    return _assign(module, machine, donate, doubled)[0] if doubled else plan
+    if not doubled:
+        return plan
+    del constants[known:]
+    return _assign(module, machine, donate, constants, doubled)[0]
 
 
 def _should_double(node: ops.While, loop: While, machine: Machine) -> bool:
@@ -64,15 +77,22 @@ def _should_double(node: ops.While, loop: While, machine: Machine) -> bool:
     moves = [step for step in loop.body if isinstance(step, Move)]
     moved = sum(move.source.nbytes for move in moves if not move.is_void)
     is_flat = not any(
-        isinstance(step, While | Conditional) for step in (*loop.condition, *loop.body)
+        isinstance(step, While | Conditional | Parts) for step in (*loop.condition, *loop.body)
     )
     return moved >= machine.costly_move_bytes and is_flat and not node.condition.has_side_effect
 
 
 def _assign(
-    module: Module, machine: Machine, donate: Collection[int], doubled: Collection[ops.While]
+    module: Module,
+    machine: Machine,
+    donate: Collection[int],
+    constants: list[Array],
+    doubled: Collection[ops.While],
 ) -> tuple[Plan, dict[ops.While, While]]:
-    timeline = Timeline(doubled)
+    def plan_of(body: Computation) -> Plan:
+        return _plan(Module(body.name, body), machine, (), constants)
+
+    timeline = Timeline(plan_of, constants, doubled)
     steps: list[Step] = []
     numbers = count()
     arguments = [
@@ -102,14 +122,16 @@ def _assign(
     for buffer, offset in zip(temporary, offsets, strict=True):
         buffer.place = Place(Space.ARENA, offset)
     placed = [buffer.settle() for buffer in buffers]
-    return Plan(steps, timeline.constants, size, donations, placed), timeline.loops
+    return Plan(steps, constants, size, donations, placed), timeline.loops
 
 
 def _lodge(buffers: list[_Buffer], module: Module, timeline: Timeline, machine: Machine) -> None:
     """A caller aligns a result only to its type, which does for kernels but not for a library."""
     leaves = enumerate(leaf for _, leaf in module.signature.result.leaves())
     aligned = {Place(Space.RESULT, i) for i, leaf in leaves if leaf.element_type.itemsize >= 4}
-    large = [buffer for buffer in buffers if buffer.nbytes >= machine.min_lodger_bytes]
+    # A shorter array is padded, and a result has no room for that.
+    least = max(machine.min_lodger_bytes, machine.register_array_bytes + 1)
+    large = [buffer for buffer in buffers if buffer.nbytes >= least]
     hosts = [buffer for buffer in large if buffer.place in aligned]
     lodgers = [b for b in large if b.place is None and timeline.called.isdisjoint(b.values)]
     requests = ([_request(buffer, machine) for buffer in side] for side in (lodgers, hosts))

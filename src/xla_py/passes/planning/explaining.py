@@ -12,7 +12,7 @@ from xla_py.hlo.ops.internal import Blocks
 from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.accesses import Accesses
 from xla_py.passes.fusion.blocking import Grain, nanoseconds_of
-from xla_py.passes.planning.plan import Launch, Plan, launches_in
+from xla_py.passes.planning.plan import Launch, Parts, Plan, launches_in, steps_in
 from xla_py.support.units import duration
 
 _WORK = (ops.Elementwise, ops.Transpose, ops.Gather, ops.Pad, ops.Concatenate, ops.Copy, *HEROES)
@@ -35,6 +35,10 @@ def print_decisions(
     plan: Plan, machine: Machine, later: Callable[[Launch, ops.Fusion], Iterable[Decision]]
 ) -> str:
     lines = ["Times are estimates for one core, unless they name more."]
+    for step in steps_in(plan.steps):
+        if isinstance(step, Parts):
+            lines += ("", f"loop {step.node.name}")
+            lines += (f"  {_line(decision)}" for decision in step.node.decisions)
     for kernel, launch in {launch.kernel: launch for launch, _ in launches_in(plan.steps)}.items():
         estimate = duration(estimated_ns(kernel, machine, 1) / 1e9)
         lines += ("", f"kernel {kernel.name}: {estimate}")

@@ -9,23 +9,26 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, pairwise
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.indexing import is_indexable
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES
+from xla_py.hlo.ops import internal
 from xla_py.hlo.ops.internal import Blocks, Uninitialized
 from xla_py.hlo.shape import Shape, ShapeIndex
 from xla_py.hlo.types import Array, ElementType
+from xla_py.passes.editing import split_as
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
     Launch,
     LiveArray,
     Move,
+    Parts,
     Place,
+    Plan,
     Space,
     Step,
     While,
@@ -43,12 +46,17 @@ class _Region:
 
 
 class Timeline:
-    def __init__(self, doubled: Collection[ops.While] = ()) -> None:
+    def __init__(
+        self,
+        plan_of: Callable[[Computation], Plan],
+        constants: list[Array],
+        doubled: Collection[ops.While] = (),
+    ) -> None:
+        self._plan_of, self._constants = plan_of, constants
         self._doubled = doubled
         """Loops that make two trips per turn, so that two buffers can swap roles without a move."""
         self.loops: dict[ops.While, While] = {}
         self.values: list[LiveArray] = []
-        self.constants: list[Array] = []
         self.moves: list[tuple[int, Move]] = []
         """Each with the number of loops and branches around it."""
         self.united: list[list[LiveArray]] = []
@@ -104,7 +112,7 @@ class Timeline:
         for node in computation:
             if isinstance(node, ops.GetTupleElement):
                 if (whole := node.operand) not in elements:
-                    elements[whole] = _elements(leaves[whole], whole.shape)
+                    elements[whole] = split_as(whole.shape.elements, leaves[whole])
                 leaves[node] = elements[whole][node.index]
             elif isinstance(node, ops.Parameter):
                 leaves[node] = arguments[node.number]
@@ -123,9 +131,9 @@ class Timeline:
                 return [self.define(node.shape.nbytes)]
             case ops.Constant():
                 # Transposed, so that its row-major order is the order of its layout.
-                self.constants.append(node.value.transpose(node.shape.minor_to_major[::-1]))
+                self._constants.append(node.value.transpose(node.shape.minor_to_major[::-1]))
                 return [
-                    self.define(node.shape.nbytes, Place(Space.CONSTANT, len(self.constants) - 1))
+                    self.define(node.shape.nbytes, Place(Space.CONSTANT, len(self._constants) - 1))
                 ]
             case Blocks() | ops.CustomCall():
                 return self._call(node, operands, steps)
@@ -133,6 +141,15 @@ class Timeline:
                 return self._loop(node, operands[0], steps)
             case ops.Conditional():
                 return self._branch(node, operands, steps)
+            case internal.Parts():
+                self.mark(operands[0])
+                results, status = (
+                    [self.define(x.nbytes) for x in node.shape.elements],
+                    self.define(4),
+                )
+                steps.append(Parts(node, operands[0], results, status, self._plan_of(node.body)))
+                self.called.update(operands[0], results)  # It may hand them to a library.
+                return results
         advice = "a pipeline of your own must end with the backend's: [my_pass, *PIPELINE]"
         is_unfused = is_indexable(node) or isinstance(node, HEROES)
         node.unsupported("this backend cannot compile the op", advice if is_unfused else "")
@@ -240,11 +257,6 @@ def _leaf_count(shape: Shape) -> int:
 
 def _first_leaf(shape: Shape, path: ShapeIndex) -> int:
     return [leaf_path >= path for leaf_path, _ in shape.leaves()].count(False)
-
-
-def _elements(leaves: list[LiveArray], shape: Shape) -> list[list[LiveArray]]:
-    ends = list(accumulate(map(_leaf_count, shape.elements)))
-    return [leaves[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _unchanged_leaves(body: Computation) -> set[int]:

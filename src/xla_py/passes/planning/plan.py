@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xla_py.hlo import ops
+from xla_py.hlo.ops import internal
 from xla_py.hlo.ops.internal import Blocks
 from xla_py.hlo.types import Array
 
@@ -85,7 +86,20 @@ class Conditional(NamedTuple):
     branches: Sequence[Sequence[Step]]
 
 
-Step = Launch | Call | Move | While | Conditional
+class Parts(NamedTuple):
+    """Runs another plan once for each part, each time on one thread and in an arena of its own."""
+
+    node: internal.Parts
+    operands: Sequence[LiveArray]
+    results: Sequence[LiveArray]
+    """A part's results are its slices of these."""
+    status: LiveArray
+    """Where a part that fails says so."""
+    plan: Plan
+    """Its arguments are the operands and then the part's number. It shares our constants."""
+
+
+Step = Launch | Call | Move | While | Conditional | Parts
 
 
 def without_void_moves(steps: Sequence[Step]) -> list[Step]:
@@ -102,6 +116,8 @@ def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
             case Conditional(_, _, branches):
                 for branch in branches:
                     yield from steps_in(branch)
+            case Parts():
+                yield from steps_in(step.plan.steps)
 
 
 def launches_in(steps: Sequence[Step], is_repeated: bool = False) -> Iterator[tuple[Launch, bool]]:
@@ -115,6 +131,8 @@ def launches_in(steps: Sequence[Step], is_repeated: bool = False) -> Iterator[tu
             case Conditional(_, _, branches):
                 for branch in branches:
                     yield from launches_in(branch, is_repeated)
+            case Parts():
+                yield from launches_in(step.plan.steps)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from xla_py.passes.planning.plan import (
     Launch,
     LiveArray,
     Move,
+    Parts,
     Plan,
     Space,
     Step,
@@ -44,7 +45,7 @@ class Moment(NamedTuple):
     """A step that does work."""
 
     time: int
-    step: Launch | Call | Move
+    step: Launch | Call | Parts | Move
     inside: tuple[str, ...]
     """The loops and branches around it, outermost first."""
 
@@ -89,7 +90,7 @@ class Usage:
     def _follow(self, steps: Sequence[Step], inside: tuple[str, ...]) -> None:
         for step in steps:
             match step:
-                case Launch() | Call():
+                case Launch() | Call() | Parts():
                     self._run(step, inside)
                 case Move(source, target):
                     content = self._contents.get(source)
@@ -105,7 +106,7 @@ class Usage:
                     for number, branch in enumerate(branches):
                         self._follow(branch, (*inside, f"branch {number}"))
 
-    def _run(self, step: Launch | Call, inside: tuple[str, ...]) -> None:
+    def _run(self, step: Launch | Call | Parts, inside: tuple[str, ...]) -> None:
         node, operands, results = _parts(step)
         self._contents.update(zip(results, _contents(node), strict=True))
         # An array that is updated in place was handed over just before the step.
@@ -114,13 +115,17 @@ class Usage:
         self.moments.append(Moment(max(previous + 1, *times, 0), step, inside))
 
 
-def instruction_of(step: Launch | Call | Move) -> Instruction | None:
+def instruction_of(step: Launch | Call | Parts | Move) -> Instruction | None:
     return None if isinstance(step, Move) else _parts(step)[0]
 
 
-def _parts(step: Launch | Call) -> tuple[Instruction, Sequence[LiveArray], Sequence[LiveArray]]:
+def _parts(
+    step: Launch | Call | Parts,
+) -> tuple[Instruction, Sequence[LiveArray], Sequence[LiveArray]]:
     if isinstance(step, Launch):
         return step
+    if isinstance(step, Parts):
+        return step.node, step.operands, step.results
     node, buffers = step
     inputs = len(buffers) - len(_contents(node))
     return node, buffers[:inputs], buffers[inputs:]
@@ -157,10 +162,16 @@ def _step_lines(steps: Sequence[Step], times: dict[int, int], indent: str) -> It
     for step in steps:
         margin, deeper = f"{times.get(id(step), ''):6}  {indent}", indent + "  "
         match step:
-            case Launch() | Call():
+            case Launch() | Call() | Parts():
                 node, operands, results = _parts(step)
                 yield f"{margin}{places(results)} = {node.opcode} {node.name}({places(operands)})"
-            case Move(source, target) if id(step) in times:
+                if isinstance(step, Parts):
+                    each = (
+                        f"each of {step.node.count}, in an arena of {step.plan.arena_bytes} bytes"
+                    )
+                    yield f"{'':6}  {deeper}{each}:"
+                    yield from _step_lines(step.plan.steps, times, deeper + "  ")
+            case Move(source, target) if not step.is_void:
                 yield f"{margin}{target.place} = copy({source.place}), {source.nbytes} bytes"
             case While(condition, predicate, body):
                 yield f"{margin}loop:"

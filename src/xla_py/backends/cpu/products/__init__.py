@@ -18,6 +18,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.machine.costs import LIKELY_TRIPS
 from xla_py.passes.for_machine import for_machine
+from xla_py.passes.fusion.outlining import on_one_core
 from xla_py.passes.loops.induction import trip_count
 from xla_py.passes.lowering.einsum import Einsum
 from xla_py.passes.registry import register
@@ -36,9 +37,11 @@ def lower_products(module: Module, machine: Cpu) -> bool:
     loops = [
         x for computation in module.computations for x in computation if isinstance(x, ops.While)
     ]
+    serial = set(on_one_core(module)) if loops else ()
     for loop in loops:
         trips = min(trip_count(loop) or LIKELY_TRIPS, LIKELY_TRIPS)
-        changed |= RULES.on(replace(machine, trips=trips)).apply_to(loop.body)
+        cores = 1 if loop.body in serial else machine.cores
+        changed |= RULES.on(replace(machine, trips=trips, cores=cores)).apply_to(loop.body)
     machine = replace(machine, weights=frozenset(likely_weights(module.entry, machine)))
     return RULES.on(machine).apply(module) or changed
 

@@ -23,7 +23,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import loops_of
 from xla_py.hlo.metadata import Origins
 from xla_py.hlo.module import Module
-from xla_py.hlo.ops.internal import Blocks, Contract
+from xla_py.hlo.ops.internal import Blocks, Contract, Parts
 from xla_py.hlo.parser import parse_hlo
 from xla_py.hlo.sources import private_module
 from xla_py.hlo.types import ElementType
@@ -176,16 +176,21 @@ def measure(
     kernels: dict[Instruction, float] = defaultdict(float)
     launches: dict[Instruction, float] = defaultdict(float)
     parts: dict[Instruction, dict[Instruction, float]] = defaultdict(lambda: defaultdict(float))
-    for (node, kernel), (ticks, calls) in list(zip(probes.probes, totals, strict=True))[1:]:
+    within: dict[Instruction, Instruction] = {}
+    for (node, kernel, outer), (ticks, calls) in list(zip(probes.probes, totals, strict=True))[1:]:
         if kernel is not None:
             parts[kernel][node] += ticks
         elif calls:
             kernels[node] += ticks * tick
             launches[node] += calls
+            within |= {node: outer} if outer else {}
+    for node, outer in within.items():  # Parts ran side by side, so each second counts for less.
+        kernels[node] *= kernels[outer] / (parts[outer][outer] * tick)
+    kernels = {node: taken for node, taken in kernels.items() if not isinstance(node, Parts)}
     shares = {kernel: _fractions(parts[kernel]) for kernel in kernels}
     probed.clear()
     probed.run()
-    return Timing(module, elapsed / runs, dict(kernels), launches, shares, _trace(probed, tick))
+    return Timing(module, elapsed / runs, kernels, launches, shares, _trace(probed, tick))
 
 
 def _fractions(amounts: dict[Instruction, float]) -> dict[Instruction, float]:

@@ -28,7 +28,7 @@ from xla_py.errors import UnsupportedError
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
-from xla_py.hlo.ops.internal import Blocks
+from xla_py.hlo.ops.internal import Blocks, Parts
 from xla_py.hlo.sources import private_module
 from xla_py.machine import Machine
 from xla_py.passes.stages import announce
@@ -41,7 +41,7 @@ _MIN_RUNS = 3
 
 @dataclass
 class Work:
-    """A kernel, a wave of them, a copy or a custom call, as it ran on one core."""
+    """A kernel, a wave of them, a loop in parts, a copy or a custom call, as it ran on one core."""
 
     name: str
     launches: float
@@ -91,7 +91,7 @@ def predict(
     module, machine = private_module(module), with_cores(current_cpu(), cores)
     stand_in_for_callbacks(module, with_zeros=True)
     with _threads(1):
-        probed = Probed(module.clone(), arguments, None, machine, times_moves=True)
+        probed = Probed(module.clone(), arguments, None, machine, is_for_sharing=True)
     if probed.devices > 1:
         raise UnsupportedError("a prediction is for a module that one device runs")
     probed.module.name_uniquely()
@@ -142,7 +142,7 @@ def _measured_work(probed: Probed, seconds: float, untimed: float) -> tuple[list
     timer = max(elapsed - untimed, 0) / max(sum(calls for _, calls in totals), 1)
     spent: dict[Instruction, float] = defaultdict(float)
     launches: Counter[Instruction] = Counter()
-    for (node, owner), (ticks, calls) in zip(probes.probes[1:], totals, strict=True):
+    for (node, owner, _), (ticks, calls) in zip(probes.probes[1:], totals, strict=True):
         if owner is None:  # Half of its own timer lies outside it.
             spent[node] += ticks * tick - calls * timer / 2
             launches[node] += calls
@@ -151,7 +151,7 @@ def _measured_work(probed: Probed, seconds: float, untimed: float) -> tuple[list
     works, moves = {}, probes.moves or {}
     for node, count in (+launches).items():
         # An interruption only ever adds, so a block's least time is its own.
-        weights = np.ones(node.blocks if isinstance(node, Blocks) else moves.get(node, 1))
+        weights = np.ones(_blocks(node) or moves.get(node, 1))
         weights += np.min(samples[node], 0) if samples[node] else 0
         name = node.custom_call_target if isinstance(node, ops.CustomCall) else node.name
         each = weights / weights.sum() * max(spent[node], 0) / count
@@ -178,10 +178,15 @@ def _in_waves(works: dict[Instruction, Work], waves: Sequence[Wave]) -> list[Wor
 def _launches(probes: Probes) -> Iterator[tuple[Instruction, list[int]]]:
     """The ticks of each block, for the launches that the log had room for."""
     fusions: list[int] = []
-    for (node, kernel), _, start, end in probes.events():
+    for (node, kernel, _), _, start, end in probes.events():
         if kernel is not None:
             fusions.append(end - start)
             continue
-        if isinstance(node, Blocks) and len(fusions) == node.blocks * len(node.fusions):
-            yield node, np.reshape(fusions, (node.blocks, -1)).sum(1).tolist()
+        each = len(node.fusions) if isinstance(node, Blocks) else 1
+        if fusions and len(fusions) == _blocks(node) * each:
+            yield node, np.reshape(fusions, (-1, each)).sum(1).tolist()
         fusions = []
+
+
+def _blocks(node: Instruction) -> int:
+    return node.count if isinstance(node, Parts) else node.blocks if isinstance(node, Blocks) else 0

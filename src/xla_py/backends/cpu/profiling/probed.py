@@ -33,13 +33,13 @@ class Probed:
         arguments: Sequence[Any],
         pipeline: Sequence[Pass | str] | None,
         machine: cpu.Cpu | None = None,
-        times_moves: bool = False,
+        is_for_sharing: bool = False,
     ) -> None:
         self._machine = machine
         program = per_device_if_needed(module, arguments)
         self.module = program.module if program else module
         self.devices = program.grid.size if program else 1
-        self.probes = Probes(self.devices * get_num_threads(), times_moves)
+        self.probes = Probes(self.devices * get_num_threads(), is_for_sharing)
         self._pipeline = pipeline
         self._busy = [0.0] * self.devices
         if program is None:

@@ -17,8 +17,9 @@ from xla_py.hlo.ops.targets import MARKERS, TO_SHARDS, TO_WHOLE
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.sharding import shardy
 from xla_py.hlo.sharding.axes import Axis
-from xla_py.passes.devices.spmd.spreads import Item, Spread
+from xla_py.passes.devices.spmd.spreads import Spread
 from xla_py.passes.devices.spmd.stated import Border, Stated, Statements
+from xla_py.passes.editing import split_as
 from xla_py.passes.expand.markers import drop_marker
 
 _MANUAL_BODY = "xla.sdy.manual_computation_body"
@@ -125,9 +126,9 @@ class Graph:
     ) -> Sequence[Variable]:
         """Adds the steps of a computation, and gives its results."""
         shapes = [parameter.shape for parameter in body.parameters]
-        given = split_as(shapes, arguments)
+        given: Sequence[Sequence[Variable]] = split_as(shapes, arguments)
         arrays: dict[Instruction, Sequence[Variable]] = {}
-        elements: dict[Instruction, list[Sequence[Variable]]] = {}
+        elements: dict[Instruction, list[list[Variable]]] = {}
         for node in body:
             is_new = False
             if isinstance(node, ops.Parameter):
@@ -279,9 +280,3 @@ def _manual_of(inputs: Iterable[Variable], manual: Axis) -> Axis:
 
 def _fresh(shape: Shape, manual: Axis) -> list[Variable]:
     return [Variable(leaf, manual) for _, leaf in shape.leaves()]
-
-
-def split_as(shapes: Iterable[Shape], leaves: Iterable[Item]) -> list[Sequence[Item]]:
-    """The leaves of several values, value by value."""
-    rest = iter(leaves)
-    return [[next(rest) for _ in shape.leaves()] for shape in shapes]

@@ -15,7 +15,7 @@ from xla_py.hlo.sharding.axes import Axis
 from xla_py.hlo.types import ElementType
 from xla_py.passes.combiners import operator_of
 from xla_py.passes.constants import uniform_number
-from xla_py.passes.devices.spmd.nesting import leaves_of, nested_like, with_leaves
+from xla_py.passes.devices.spmd.nesting import leaves_of, nested_like
 from xla_py.passes.devices.spmd.shards import (
     Shard,
     Traffic,
@@ -25,6 +25,7 @@ from xla_py.passes.devices.spmd.shards import (
     with_padding,
 )
 from xla_py.passes.devices.spmd.spreads import Cuts, Spread, shard_dims
+from xla_py.passes.editing import with_leaves
 
 
 class Rule(NamedTuple):

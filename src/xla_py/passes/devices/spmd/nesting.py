@@ -34,9 +34,3 @@ def nested_like(model: Shape, leaves: Iterator[Instruction]) -> Instruction:
 
 def _is_element(part: Instruction, source: Instruction, index: int) -> bool:
     return isinstance(part, ops.GetTupleElement) and (part.operand, part.index) == (source, index)
-
-
-def with_leaves(model: Shape, leaves: Iterator[Shape]) -> Shape:
-    if model.is_tuple:
-        return Shape.tuple_of([with_leaves(each, leaves) for each in model.elements])
-    return next(leaves)

@@ -17,7 +17,7 @@ from xla_py.passes.constants import uniform_number
 from xla_py.passes.devices.spmd import indexing, movement, transforms, windows
 from xla_py.passes.devices.spmd.choosing import Choice, choose, width_of
 from xla_py.passes.devices.spmd.custom import PARTITIONERS
-from xla_py.passes.devices.spmd.graph import Kind, Region, Step, Variable, split_as
+from xla_py.passes.devices.spmd.graph import Kind, Region, Step, Variable
 from xla_py.passes.devices.spmd.methods import (
     Job,
     Rule,
@@ -26,11 +26,11 @@ from xla_py.passes.devices.spmd.methods import (
     on_shards,
     plain_rule,
 )
-from xla_py.passes.devices.spmd.nesting import leaves_of, nested_like, with_leaves
+from xla_py.passes.devices.spmd.nesting import leaves_of, nested_like
 from xla_py.passes.devices.spmd.routes import moved_bytes
 from xla_py.passes.devices.spmd.shards import Shard, Traffic
 from xla_py.passes.devices.spmd.spreads import Cuts, Spread, shard_size
-from xla_py.passes.editing import laid_out_as, make_tuple
+from xla_py.passes.editing import laid_out_as, make_tuple, split_as, with_leaves
 
 _METHODS = indexing.METHODS | movement.METHODS | transforms.METHODS | windows.METHODS
 
