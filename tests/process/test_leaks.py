@@ -21,6 +21,8 @@ class MallInfo(ctypes.Structure):
 
 
 LRU_CACHE = type(functools.cache(int))
+SIZES = 120
+"""Of arrays. NumPy and malloc keep a few free blocks of each."""
 
 
 class Usage(NamedTuple):
@@ -49,7 +51,7 @@ def usage():
 def growth(step, count):
     """Over `count` steps, after some to fill the caches. A leak shows in both halves of them,
     and one of Python's tables doubling in only one, so the lesser half counts twice."""
-    for number in range(count, count + count // 8):
+    for number in range(count, count + max(count // 8, SIZES)):
         step(number)
     usages = [usage()]
     for half in range(2):
@@ -91,7 +93,7 @@ def test_calls_that_copy_donate_call_back_and_fail():
 
 
 def straight(number):
-    size = 100 + number % 120  # NumPy and malloc keep a few free blocks of each size.
+    size = 100 + number % SIZES
     return f"""HloModule m{number}
     ENTRY e{number} {{
       x{number} = f32[{size}] parameter(0), metadata={{op_name="op{number}"}}
