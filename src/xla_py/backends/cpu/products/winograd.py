@@ -220,9 +220,9 @@ def _forward(inputs: Value, filter: Value, problem: _Problem, side: int, machine
     einsum = Einsum(lhs, rhs, {label: (lhs.sizes | rhs.sizes)[label] for label in order}, _F32)
     # Tile by tile, the transformed images stay in cache, but the filter is read again and again.
     is_large = packed.shape.nbytes > min(machine.winograd_filter_bytes, lhs.value.shape.nbytes)
-    products = einsum.contracted(
-        order, ("panel", "point", "tile", "lane") if is_large else ()
-    ).value
+    are_few = 2 < machine.cores > lhs.sizes["tile"] // machine.tile_rows  # For cores to share.
+    loops = ("panel", "point", "tile", "lane") if is_large or are_few else ()
+    products = einsum.contracted(order, loops).value
     products = products.reshape(products.dims[0], span, span, -1)
     if products.dims[-1] > problem.outs:
         products = products.slice_along(-1, 0, problem.outs)
