@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "allocator.h"
+#include "collectives/queued.h"
 #include "machine.h"
 #include "thread_pool.h"
 
@@ -57,7 +58,8 @@ int32_t Run(const Code& code, Invocation& invocation) noexcept {
   context.release = Release;
   context.device_ordinal = invocation.device_ordinal;
   context.host = &invocation;
-  context.communicator = invocation.communicator;
+  std::optional<QueuedCommunicator> queued;
+  if (invocation.communicator) context.communicator = &queued.emplace(*invocation.communicator);
   context.run = invocation.run;
   std::optional<PoolShare> share;
   const PoolShare* outer =
@@ -68,8 +70,12 @@ int32_t Run(const Code& code, Invocation& invocation) noexcept {
   if (const double alone = is_timed ? code.teamwork->TimeAlone() : 0) {
     invocation.alone_until = start + alone;
   }
-  const int32_t status =
-      code.entry(&context, invocation.args, invocation.results, invocation.scratch);
+  int32_t status = code.entry(&context, invocation.args, invocation.results, invocation.scratch);
+  // A collective that fails cancels the call, which may stop before it has asked why.
+  if (const char* failure = queued && status == XLA_PY_CANCELLED ? queued->FinishAll() : nullptr) {
+    invocation.failure = failure;
+    status = XLA_PY_FAILED;
+  }
   if (is_timed) {
     if (invocation.forks) code.teamwork->Note(Now() - start, invocation.forks);
     code.teamwork->LetGo();

@@ -31,6 +31,7 @@ _SMALLER = [
         "split_minority": (1000,),
         "late_core_share": (0, 100),
     },
+    {"spans_processes": (True,), "hand_over_ns": (0,), "network_ns": (0, 1e9)},
     {"packing_uses": (1,), "min_pair_depth": (1,)},
     {"panel_bytes": (32, 64), "registers": (8, 16)},
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},

@@ -4,14 +4,16 @@
 #include <algorithm>
 #include <cstring>
 
+#include "../collectives/queued.h"
 #include "buffers.h"
 
 namespace xla_py::library {
 namespace {
 
-XlaPyCommunicator& CommunicatorOf(const ffi::Call& call) {
+// `Run` wraps every communicator in one.
+QueuedCommunicator& CommunicatorOf(const ffi::Call& call) {
   Require(call.context()->communicator, "it needs several devices, but there is one");
-  return *call.context()->communicator;
+  return static_cast<QueuedCommunicator&>(*call.context()->communicator);
 }
 
 // Rewrites the element type as one that every communicator reduces.
@@ -107,7 +109,7 @@ class Plan {
 };
 
 void Collective(const ffi::Call& call) {
-  XlaPyCommunicator& communicator = CommunicatorOf(call);
+  QueuedCommunicator& communicator = CommunicatorOf(call);
   XlaPyCollective collective = call.Cached<Plan>([&] { return Plan(call); }).For(communicator);
   collective.input = call.arg(0).data;
   collective.output = call.result(0).data;
@@ -117,8 +119,17 @@ void Collective(const ffi::Call& call) {
     std::memset(collective.output, 0, BytesOf(call.result(0)));
   }
   if (!collective.size) return;
-  const char* failure = communicator.run(&communicator, &collective);
-  if (failure) throw ffi::Failure(failure);
+  if (call.has_attribute("in_background")) return communicator.Begin(collective);
+  if (const char* failure = communicator.run(&communicator, &collective)) {
+    throw ffi::Failure(failure);
+  }
+}
+
+// It takes a collective's result and its operand, which keeps both in place until now.
+void Await(const ffi::Call& call) {
+  if (const char* failure = CommunicatorOf(call).Finish(call.arg(0).data)) {
+    throw ffi::Failure(failure);
+  }
 }
 
 void DeviceId(const ffi::Call& call) {
@@ -126,6 +137,7 @@ void DeviceId(const ffi::Call& call) {
 }
 
 const ffi::Registration kCollective("xla_py.collective", Collective);
+const ffi::Registration kAwait("xla_py.await_collective", Await);
 const ffi::Registration kDeviceId("xla_py.device_id", DeviceId);
 
 }  // namespace

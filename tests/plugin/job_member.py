@@ -47,6 +47,7 @@ def programs():
     check_collectives(jax.devices())
     check_collectives(jax.devices()[::-2] + jax.devices()[-2::-2])
     check_groups_side_by_side()
+    check_overlap()
     check_a_program_of_one_process()
     check_order_of_calls()
     return [[device.process_index for device in jax.devices()], jax.local_device_count()]
@@ -98,6 +99,19 @@ def check_groups_side_by_side():
     result = f(spread(a, mesh, "x", "y"), spread(b, mesh, "y", "x"))
     np.testing.assert_allclose(whole(result), np.tanh(a @ b) @ a.T + a[0, 0] + 1, atol=1e-4)
     assert len(seen) == (jax.process_index() == 0)
+
+
+def check_overlap():
+    mesh = Mesh(jax.devices(), "i")
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"))
+    def f(x):
+        return lax.psum(x, "i"), x @ x
+
+    x = spread(np.ones((256 * mesh.size, 256), np.float32), mesh, "i")
+    assert "xla_py.await_collective" in f.lower(x).compile().as_text()
+    assert [set(whole(result).flat) for result in f(x)] == [{mesh.size}, {256}]
 
 
 def check_utilities():
@@ -170,6 +184,21 @@ def faulty(fault):
     if jax.process_index() == mesh.size - 1:
         FAULTS[fault](add_up)
     return [error_of(add_up), error_of(add_up)]
+
+
+def left_during_a_loop():
+    """The collective fails on another thread, while the caller's is in an endless loop."""
+    mesh = Mesh(jax.devices(), "i")
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False)
+    def f(x):
+        return lax.psum(x, "i") + lax.while_loop(lambda y: y * y > 0, lambda y: -y, x[0])
+
+    x = spread(np.zeros(1000 * mesh.size, np.float32), mesh, "i")
+    ones = spread(np.ones(1000 * mesh.size, np.float32), mesh, "i")
+    f(x).block_until_ready()
+    return error_of(lambda: f(ones).block_until_ready()) if jax.process_index() == 0 else None
 
 
 def error_of(call):

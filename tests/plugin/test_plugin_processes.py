@@ -110,6 +110,11 @@ def test_a_lost_peer_is_named(fault, timeout, words):
             assert [member.wait() for member in members] == [0, 0, 0]
 
 
+def test_a_lost_peer_is_named_while_other_work_overlaps():
+    with job("left_during_a_loop", [1, 1]) as (result_of, _):
+        assert "process 1 has exited" in result_of(0)
+
+
 def test_beside_xla_our_platform_cannot_join():
     for message in results("refused", [1, 1], JAX_PLATFORMS=""):
         assert "JAX_PLATFORMS=xla_py,cpu" in message

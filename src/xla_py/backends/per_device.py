@@ -10,7 +10,7 @@ A native host then runs the code through `RunOnThreads` of `csrc/collectives/thr
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xla_py.backends.binding import spec_of
@@ -57,7 +57,11 @@ class PerDevice:
             raise UnsupportedError("several devices need parameters and results of static shapes")
 
     def compile(
-        self, backend: Backend, donate: Iterable[int] = (), pipeline: Sequence[Pass] | None = None
+        self,
+        backend: Backend,
+        donate: Iterable[int] = (),
+        pipeline: Sequence[Pass] | None = None,
+        spans_processes: bool = False,
     ) -> Executable:
         """A `pipeline` takes the place of the backend's collective passes too."""
         if backend.collective_passes is None:
@@ -71,7 +75,9 @@ class PerDevice:
         module = self.module.clone()
         if pipeline is None and backend.collective_passes:
             run_pipeline(module, backend.collective_passes, machine=backend.machine())
-        return compile_in_place(module, backend, donate, pipeline)
+        machine = backend.machine() if spans_processes else None
+        machine = machine and replace(machine, spans_processes=True)
+        return compile_in_place(module, backend, donate, pipeline, machine=machine)
 
     @property
     def copies(self) -> int:

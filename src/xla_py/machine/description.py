@@ -32,6 +32,8 @@ class Machine:
 
     cores: int = 8
     """Work is cut up for so many. Never the number of threads, which must change no result."""
+    spans_processes: bool = False
+    """Whether some of the devices that run the program are in other processes."""
     launch_ns: float = 18
     """Starting one more loop nest, and waiting for its stores."""
     fork_ns: float = 2000

@@ -252,7 +252,7 @@ std::shared_ptr<Executable> ExecutableOf(const py::object& compiled, size_t devi
   executable->partitions = Field<size_t>(placement, "partitions");
   executable->device_ids = Field<Integers>(placement, "device_ids");
   executable->device_assignment = Field<std::string>(placement, "assignment");
-  executable->own_places = Field<std::vector<int>>(compiled, "own_places");
+  executable->own_places = Field<std::vector<int>>(request, "own_places");
   if (const py::object peers = compiled.attr("peers"); !peers.is_none()) {
     executable->peers = PeersOf(peers);
   }

@@ -137,6 +137,13 @@ class Cpu(Machine):
     short_sum: int = 32
     """With so few terms the stores take the time, and they should follow memory."""
 
+    # Collectives between processes. To overestimate them only keeps their arrays for longer.
+
+    network_ns: float = 200_000
+    network_bytes_per_ns: float = 0.25
+    hand_over_ns: float = 50_000
+    """Having another thread do one. With less work to do meanwhile, the caller does it."""
+
     # The entry function
 
     wave_reach: int = 3

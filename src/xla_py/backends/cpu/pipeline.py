@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xla_py.backends.cpu.library import lower_to_library, skip_unread_vectors
+from xla_py.backends.cpu.overlapping import overlap_collectives
 from xla_py.backends.cpu.products import lower_products
 from xla_py.backends.cpu.reductions import lower_reductions
 from xla_py.passes import OPTIMIZATIONS, Pass, lookup
@@ -51,4 +52,5 @@ PIPELINE: list[Pass] = [
     fuse,
     fuse_rows,
     order_steps,
+    overlap_collectives,
 ]

@@ -39,6 +39,19 @@ class Request(NamedTuple):
     def placement(self) -> Placement:
         return placement_of(self.options)
 
+    @property
+    def own_places(self) -> list[int]:
+        """Which of the program's devices are not another process's."""
+        job, ids = self.job, self.placement.device_ids
+        if job is None:
+            return list(range(len(ids)))
+        processes = (job.device_processes.get(device, job.process) for device in ids)
+        return [place for place, process in enumerate(processes) if process == job.process]
+
+    @property
+    def spans_processes(self) -> bool:
+        return len(self.own_places) < len(self.placement.device_ids)
+
     def targets(self) -> Targets:
         hardware = "cpu" if self.platform == PLATFORM else self.backend.platform.name
         return Targets(self.platform, hardware, self.known_as == "cpu")
@@ -75,18 +88,9 @@ class Compiled:
     """Whether it is code for the CPU, and calls no function that only this process has."""
 
     @property
-    def own_places(self) -> list[int]:
-        """Which of the program's devices are not another process's."""
-        job, ids = self.request.job, self.request.placement.device_ids
-        if job is None:
-            return list(range(len(ids)))
-        processes = (job.device_processes.get(device, job.process) for device in ids)
-        return [place for place, process in enumerate(processes) if process == job.process]
-
-    @property
     def peers(self) -> Peers | None:
         job, ids = self.request.job, self.request.placement.device_ids
-        if job is None or not self.description.has_collectives or len(self.own_places) == len(ids):
+        if job is None or not self.description.has_collectives or not self.request.spans_processes:
             return None
         from xla_py.jax.plugin.processes.exchanges import Peers
 

@@ -48,7 +48,7 @@ def compile_program(request: Request) -> tuple[Compiled, bool]:
     targets = {call.custom_call_target for call in calls}
     with request.targets().providing(calls) as numbered:
         executable, has_collectives, shardings = _compile(
-            module, backend, grid, offered, None if numbered else text
+            module, backend, request, offered, None if numbered else text
         )
     parameters, result = executable.signature
     shapes, count = [*parameters, *results_of(result)], len(parameters)
@@ -70,7 +70,7 @@ def after_passes(compiled: Compiled) -> Module:
     from xla_py.jax.plugin.describing import PassesOnly
 
     request, backend = compiled.request, PassesOnly(compiled.request.backend)
-    _compile(with_sources(request.program), backend, grid_of(request), compiled.description.donated)
+    _compile(with_sources(request.program), backend, request, compiled.description.donated)
     return backend.module
 
 
@@ -81,7 +81,7 @@ def with_timers(compiled: Compiled) -> Compiled:
     request, backend = compiled.request, TimingBackend()
     module, grid = with_sources(request.program), grid_of(request)
     with request.targets().providing(custom_calls_in(module)):
-        executable, *_ = _compile(module, backend, grid, compiled.description.donated)
+        executable, *_ = _compile(module, backend, request, compiled.description.donated)
     runner = runner_for(executable, grid, 0)
     assert isinstance(runner, Code)
     runner.timers = backend.timers
@@ -89,10 +89,14 @@ def with_timers(compiled: Compiled) -> Compiled:
 
 
 def _compile(
-    module: Module, backend: Backend, grid: Grid, donated: Sequence[int], text: str | None = None
+    module: Module,
+    backend: Backend,
+    request: Request,
+    donated: Sequence[int],
+    text: str | None = None,
 ) -> tuple[Executable, bool, list[str]]:
     """It says whether there are collectives, and gives the shardings of parameters and results."""
-    if grid.size == 1:
+    if (grid := grid_of(request)).size == 1:
         return compile_in_place(module, backend, donated, text=text), False, []
     from xla_py.backends.per_device import per_device
 
@@ -102,7 +106,8 @@ def _compile(
     module.annotations["allow_spmd_sharding_propagation_to_parameters"] = "{true}"
     each = per_device(module, *grid, is_whole)
     stated = (*each.parameter_shardings, *each.result_shardings) if is_whole else ()
-    return each.compile(backend, donated), bool(each.groups()), list(map(str, stated))
+    executable = each.compile(backend, donated, spans_processes=request.spans_processes)
+    return executable, bool(each.groups()), list(map(str, stated))
 
 
 def with_sources(program: bytes) -> Module:

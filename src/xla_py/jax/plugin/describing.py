@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from xla_py.backends import Backend, Executable, Options
 from xla_py.hlo import ops
 from xla_py.hlo.device_groups import Grid
@@ -12,6 +10,7 @@ from xla_py.hlo.module import Module
 from xla_py.hlo.ops import internal
 from xla_py.hlo.printer import unique_names
 from xla_py.jax import private, protos
+from xla_py.machine import Machine
 from xla_py.passes.devices.collectives import COLLECTIVE_TARGET, as_all_reduce
 from xla_py.runtime import ffi_attributes
 
@@ -42,8 +41,11 @@ class PassesOnly(Backend):
         self.collective_passes = backend.collective_passes
         self._machine = backend.machine()
 
+    def machine(self) -> Machine:
+        return self._machine
+
     def compile(self, module: Module, options: Options) -> Executable:
-        self.module = self.lower(module, dataclasses.replace(options, machine=self._machine))
+        self.module = self.lower(module, options)
         name_as_xla_would(self.module)
         return Executable(self.module)
 

@@ -12,6 +12,7 @@ from xla_py.backends import Options
 from xla_py.backends.cpu import Lowered
 from xla_py.backends.cpu.backend import WeightKeepingBackend
 from xla_py.backends.cpu.executable import NativeExecutable
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.probes import KernelProbes
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
@@ -47,9 +48,10 @@ class TimingBackend(WeightKeepingBackend):
     timers: Timers
 
     def compile(self, module: Module, options: Options) -> NativeExecutable:
-        probes = KernelProbes()
+        probes, machine = KernelProbes(), options.machine or self.machine()
+        assert isinstance(machine, Cpu)
         executable = NativeExecutable(
-            module, lambda m: Lowered(m, options.donate, None, self.machine(), probes).artifact()
+            module, lambda m: Lowered(m, options.donate, None, machine, probes).artifact()
         )
         name_as_xla_would(module)
         origins = Origins(module)

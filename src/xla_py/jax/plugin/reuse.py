@@ -119,7 +119,8 @@ def _constant_bytes(compiled: Compiled) -> int:
 
 
 def _key(request: Request) -> str:
-    return f"{_machine()} {os.environ.get('XLA_PY_CPU_TARGET')} {request.placement[:2]}"
+    devices = request.placement[:2], request.spans_processes
+    return f"{_machine()} {os.environ.get('XLA_PY_CPU_TARGET')} {devices}"
 
 
 @functools.cache

@@ -104,10 +104,19 @@ def _call(target: str, *operands: Instruction, shape: Shape, config: str = "") -
             shape=shape,
             custom_call_target=target,
             api_version="API_VERSION_TYPED_FFI",
-            custom_call_has_side_effect=target == COLLECTIVE_TARGET,
+            custom_call_has_side_effect=bool(operands),
             backend_config=f"{{{config}}}",
         )
     )
+
+
+def in_background(call: ops.CustomCall) -> Instruction:
+    """Makes a call of the communicator return at once. Gives the wait that must come before
+    anything reads its result."""
+    call.backend_config = call.backend_config.replace("{", "{in_background = true, ", 1)
+    wait = _call("xla_py.await_collective", call, call.operand, shape=Shape.tuple_of([])).node
+    wait.location, wait.annotations = call.location, call.annotations
+    return wait
 
 
 def _device_id() -> Value:

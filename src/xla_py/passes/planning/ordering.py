@@ -28,14 +28,14 @@ def order_steps(module: Module) -> bool:
     for computation in computations:
         before = computation.instructions
         order = _ordered(
-            freeing_early(computation), _preferences(computation, computation in bodies)
+            freeing_early(computation), before_overwrites(computation, computation in bodies)
         )
         computation.reorder(order)
         changed |= order != before
     return changed
 
 
-def _preferences(
+def before_overwrites(
     computation: Computation, is_body: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
     """Pairs that had better run in this order."""

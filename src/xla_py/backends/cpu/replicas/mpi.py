@@ -196,7 +196,11 @@ def compile_mpi(
                 f"the module is for {program.grid.size} devices, but MPI has {world.comm.size}",
                 help=f"start it with mpiexec -n {program.grid.size}, or pass replicas=",
             )
-        groups, code = program.groups(), program.compile(BACKEND, donate)
+        may_overlap = _mpi().Query_thread() == _mpi().THREAD_MULTIPLE  # It takes another thread.
+        groups, code = (
+            program.groups(),
+            program.compile(BACKEND, donate, spans_processes=may_overlap),
+        )
         assert isinstance(code, NativeExecutable)
     except Exception as error:
         _compare(world, "", str(error))
