@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from machines import AVX512
 
 import xla_py
 from xla_py.backends import cpu, lookup
@@ -32,14 +33,17 @@ def run(text):
     return code.run_together(Grid(2, 1), ONES)
 
 
+def lowered(text, spans_processes=True):
+    xla_py.passes.run(parsed := xla_py.parse_hlo(text), "lower-collectives")
+    return cpu.lower(parsed, replace(AVX512, cores=2, spans_processes=spans_processes))
+
+
 def story(text, spans_processes=True):
     """A letter for each step: c for a collective, w for a wait, and k for anything else."""
-    xla_py.passes.run(lowered := xla_py.parse_hlo(text), "lower-collectives")
-    machine = replace(cpu.current_cpu(), cores=2, spans_processes=spans_processes)
     letters = {"xla_py.collective": "c", "xla_py.await_collective": "w"}
     return "".join(
         letters.get(step.custom_call.custom_call_target, "k") if isinstance(step, Call) else "k"
-        for step in cpu.lower(lowered, machine).plan.steps
+        for step in lowered(text, spans_processes).plan.steps
         if isinstance(step, Call | Launch)
     )
 
@@ -60,6 +64,20 @@ def test_work_goes_between_a_collective_and_its_readers():
     assert "cw" not in steps
     for result in run(module(LAYERS)):
         assert [set(array.flat) for array in result] == [{4}, {1024}, {65536}]
+
+
+def test_only_a_few_weights_are_gathered_ahead():
+    def scratch(layers):
+        body = "\n".join(
+            f"""w{i} = f32[128,256] parameter({i + 2})
+            whole{i} = {ARRAY} all-gather(w{i}), dimensions={{0}}
+            x{i + 1} = {ARRAY} dot(x{i or ""}, whole{i}), {PRODUCT}"""
+            for i in range(layers)
+        )
+        assert story(module(body)).count("w") >= layers - 2
+        return lowered(module(body)).plan.arena_bytes
+
+    assert scratch(30) == scratch(8)
 
 
 def test_within_a_process_nothing_is_put_off():

@@ -54,7 +54,7 @@ def collatz(start):
     return b.while_loop(lambda n, _: (n > 1).any(), step, start, start.full_like(0))[1]
 
 
-def recurrent(rows, width=32, steps=100):
+def recurrent(rows, width=32, steps=60):
     shapes = f"f32[{width},{width}]", f"f32[{rows},{width}]", f"f32[{steps},{rows},{width}]"
     return module_of(recurrence, *shapes)
 
@@ -76,7 +76,7 @@ def test_every_core_gets_a_part_and_no_trip_forks(cores):
 
 def test_a_part_reads_its_inputs_where_they_lie():
     (step,) = splits(cpu.lower(recurrent(1024), AVX512))
-    assert step.plan.arena_bytes < 100 * 1024 * 32 * 4 / step.node.count / 10
+    assert step.plan.arena_bytes < 60 * 1024 * 32 * 4 / step.node.count / 10
 
 
 def test_a_weight_is_packed_once_for_all_parts():
@@ -193,6 +193,50 @@ def test_a_users_function_is_not_called_by_each_part():
     assert not splits(cpu.lower(module, EAGER))
 
 
+def test_a_split_loop_does_not_leave_an_outer_one_that_may_make_no_trip():
+    def program(trips, start, total):
+        step = lambda i, total: (i + 1, total.reverse() + collatz(start))  # noqa: E731
+        return b.while_loop(lambda i, _: i < trips, step, b.constant(0, "s32"), total)[1]
+
+    lowered = cpu.lower(module_of(program, "s32[]", "s32[999]", "s32[999]"), EAGER)
+    assert splits(lowered)
+    assert not any(isinstance(step, Parts) for step in lowered.plan.steps)
+
+
+def test_a_loop_stays_whole_if_parts_would_take_much_memory():
+    def walk(table, x):
+        return repeated(lambda i, x, table: [(table * x.reshape(2, 1, -1)).sum(1).reverse([1]), table], x, table)
+
+    assert not splits(cpu.lower(recurrent(256, steps=10_000), EAGER))
+    assert splits(cpu.lower(module_of(walk, "f32[2,100,256]", "f32[2,256]"), EAGER))
+    assert not splits(cpu.lower(module_of(walk, "f32[2,100000,256]", "f32[2,256]"), EAGER))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("trips", [9, 64, 101])
+def test_independent_trips_run_side_by_side(trips, reverse):
+    def program(xs):
+        return b.scan(lambda x, n: (b.sort(x) + n, x.sum(), n + 3), [xs], [5], reverse=reverse)
+
+    lowered = check(module_of(program, f"s32[{trips},50]"), machine=EAGER)
+    assert "trips: in parts of" in lowered.decisions()
+
+
+def test_trips_that_share_a_total_run_in_turn():
+    def program(xs):
+        return b.scan(lambda x, total: (b.sort(x) + total, total + x.max()), [xs], [5])
+
+    assert not splits(check(module_of(program, "s32[64,50]"), machine=EAGER))
+
+
+def test_trips_with_large_arrays_run_in_turn():
+    def program(xs):
+        return b.scan(lambda x: [b.sort((x.reshape(-1, 1) * x).reshape(-1))[:9]], [xs], [])
+
+    assert splits(cpu.lower(module_of(program, "f32[64,100]"), EAGER))
+    assert not splits(cpu.lower(module_of(program, "f32[64,3000]"), EAGER))
+
+
 def test_the_interpreter_runs_the_split_module():
     module = recurrent(7, steps=9)
     arguments = small_integers(module)
@@ -222,7 +266,7 @@ def test_a_profile_shows_the_kernels_inside_the_parts():
     timing = measure(module, small_integers(module), 0.01)
     assert any(node.opcode == "parts" for node in timing.module.entry)
     assert all(isinstance(node, Blocks) for node in timing.kernels)
-    assert max(timing.launches.values()) >= 200
+    assert max(timing.launches.values()) >= 120
     assert sum(timing.kernels.values()) <= timing.seconds
 
 

@@ -187,6 +187,32 @@ def batched_loop(scope):
     return loop(scope, is_sparse=scope.chance(0.2), is_batched=True)
 
 
+def mapping_loop(scope):
+    """As `lax.map`: each trip makes one row of the result, from one of the input."""
+    xs, body = scope.pick(), _inner_scope(scope)
+    require(xs.rank and xs.node.shape.size and xs.dims[0] <= 40)
+    trips, step = xs.dims[0], scope.rng.choice((1, 1, -1))
+    first = 0 if step > 0 else trips - 1
+    counter, rows = body.imported(Value(constant(first, T.S32))), body.imported(xs)
+    outputs = body.imported(scope.like(xs.dims, xs.type))
+    starts = [counter.node, *[constant(0, T.S32)] * (xs.rank - 1)]
+    sizes = (1, *xs.dims[1:])
+    row = body.add(moved(ops.DynamicSlice(rows.node, *starts, dynamic_slice_sizes=sizes), rows))
+    body.values.append(counter)
+    _take_steps(body, 3)
+    row = combined(body, row, body.like(sizes, xs.type))
+    state = [ops.Add(counter.node, constant(step, T.S32)), rows.node]
+    state.append(ops.DynamicUpdateSlice(outputs.node, row.node, *starts))
+    for index, value in list(enumerate(body.inputs))[len(state) :]:
+        state.append(ops.GetTupleElement(body.state, index=index, shape=value.node.shape))
+    computation, operand = _close(body, ops.Tuple(*state))
+    condition = Computation("condition", [seen := ops.Parameter(number=0, shape=operand.shape)])
+    end = constant(first + trips * step, T.S32)
+    condition.root = ops.Compare(ops.GetTupleElement(seen, index=0), end, direction="NE")
+    node = ops.While(operand, condition=condition, body=computation)
+    return replace(row, node=ops.GetTupleElement(node, index=2))
+
+
 def conditional(scope):
     values = _some_values(scope)
     if scope.chance(0.6):
@@ -249,6 +275,7 @@ STEPS = {
     loop: 6,
     sparse_loop: 2,
     batched_loop: 2,
+    mapping_loop: 1,
     conditional: 2.5,
     call: 1,
     map_: 0.5,

@@ -13,7 +13,7 @@ from xla_py.drawing.layout import Layers, Point
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.internal import Blocks
+from xla_py.hlo.ops.internal import Blocks, Parts
 from xla_py.support.units import duration
 
 CHARACTER_WIDTH, LINE_HEIGHT, PADDING = 7.25, 15, 6
@@ -76,7 +76,7 @@ class Part(NamedTuple):
 
 def is_group(node: Instruction) -> bool:
     """Whether what it calls is part of the program's flow, unlike a combiner."""
-    return isinstance(node, ops.Fusion | ops.Call | ops.While | ops.Conditional)
+    return isinstance(node, ops.Fusion | ops.Call | ops.While | ops.Conditional | Parts)
 
 
 def parts_of(node: Instruction) -> list[Part]:

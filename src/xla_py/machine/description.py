@@ -43,7 +43,9 @@ class Machine:
     split_margin: float = 0.93
     """A batched loop is split into parts if that leaves at most this share of its time,"""
     split_extra_work: float = 1.5
-    """and if it then takes one core at most so many times as long."""
+    """if it then takes one core at most so many times as long,"""
+    split_bytes: int = 64 << 20
+    """and needs about so much more scratch memory at most."""
     split_minority: int = 16
     """A dimension that fewer than one in so many of its values have is not worth pricing."""
     late_core_share: float = 0.06

@@ -18,12 +18,15 @@ from xla_py.hlo.ops.internal import Blocks, Parts
 from xla_py.passes.devices.collectives import COLLECTIVE_TARGET, in_background
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.outlining import ALIASES, control_flow_computations
+from xla_py.passes.planning.aliases import producer_of
 from xla_py.passes.planning.explaining import estimated_ns
 from xla_py.passes.planning.ordering import before_overwrites
 from xla_py.passes.registry import register
 
 _MAX_HELD = 256
 """Steps that wait for a collective. Each may be looked at again, so this keeps the pass linear."""
+_MAX_GROWING = 2
+"""Of those that take more memory, as a gathered weight does: so many may start ahead of turn."""
 
 
 class _Journey(NamedTuple):
@@ -58,6 +61,13 @@ def _may_travel(node: Instruction, machine: Cpu) -> TypeGuard[ops.CustomCall]:
     return is_collective and all(x.shape.nbytes > machine.register_array_bytes for x in arrays)
 
 
+def _takes_memory(call: ops.CustomCall) -> bool:
+    """Whether its result is more than a replacement for its operand."""
+    source = producer_of(call.operand)
+    stays = len(call.operand.users) > 1 or isinstance(source, ops.Parameter | ops.Constant)
+    return stays or call.shape.nbytes > call.operand.shape.nbytes
+
+
 class _Scheduler:
     """Keeps the order, but starts a collective once it can, and holds back what needs its result
     until that has likely come."""
@@ -88,19 +98,28 @@ class _Scheduler:
 
     def _with_early_starts(self) -> list[Instruction]:
         turns: dict[Instruction, int] = {}
+        growing = [0] * _MAX_GROWING
         for turn, node in enumerate(self._computation):
             if isinstance(node, ALIASES) or _may_travel(node, self._machine):
                 inputs = (*node.operands, *self._after[node])
-                turn = max((turns.get(other, 0) for other in inputs), default=0)
+                earliest = max((turns.get(other, 0) for other in inputs), default=0)
+                if _may_travel(node, self._machine) and _takes_memory(node):
+                    earliest = max(earliest, growing[-_MAX_GROWING] + 1)
+                    growing.append(turn)
+                turn = min(turn, earliest)
             turns[node] = turn if node.operands or node.has_side_effect else 0
         return sorted(turns, key=turns.__getitem__)
 
     def _must_wait(self, node: Instruction) -> bool:
         if any(other in self._held for other in (*node.operands, *self._after[node])):
             return True
-        if node.has_side_effect and not _may_travel(node, self._machine):
-            return bool(self._journeys)  # It may count on all devices having come this far.
-        return any(journey.node in node.operands for journey in self._journeys)
+        under_way = [journey.node for journey in self._journeys]
+        if not _may_travel(node, self._machine):
+            # A side effect may count on all devices having come this far.
+            needed = under_way if node.has_side_effect else (*node.operands, *self._after[node])
+            return any(other in under_way for other in needed)
+        is_full = _takes_memory(node) and sum(map(_takes_memory, under_way)) >= _MAX_GROWING
+        return is_full or node.operand in under_way
 
     def _take(self, node: Instruction) -> None:
         machine = self._machine

@@ -51,7 +51,7 @@ _VIEWS = (
 # As in unpacking quantised weights, whose point is that fewer bytes are read on every trip.
 _FUSED = (ops.Elementwise, ops.Concatenate, ops.Gather)
 # These may fail or never end, so they run only if the loop would have run them.
-_UNSAFE_TO_SPECULATE = (ops.Call, ops.Conditional, ops.CustomCall, ops.Fusion, ops.While)
+_UNSAFE_TO_SPECULATE = (ops.Call, ops.Conditional, ops.CustomCall, ops.Fusion, ops.While, Parts)
 
 
 @register("hoist-invariants")

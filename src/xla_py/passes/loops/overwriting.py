@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from xla_py.hlo import ops
 from xla_py.hlo.module import Module
 from xla_py.hlo.ops.internal import Uninitialized
 from xla_py.passes.loops.induction import progression
 from xla_py.passes.loops.state import Loop, loops_in, reads
 from xla_py.passes.registry import register
+
+
+class Rows(NamedTuple):
+    dimension: int
+    numbers: range
+    """Trip by trip."""
 
 
 @register("skip-overwritten-fills")
@@ -17,7 +25,9 @@ def skip_overwritten_fills(module: Module) -> bool:
     for computation in module.computations:
         for loop in loops_in(computation):
             inits = [
-                Uninitialized(shape=init.shape) if _is_overwritten(loop, carry) else init
+                Uninitialized(shape=init.shape)
+                if isinstance(init, ops.Broadcast) and overwritten_rows(loop, carry)
+                else init
                 for carry, init in enumerate(loop.inits)
             ]
             if tuple(inits) != loop.inits:
@@ -30,12 +40,11 @@ def skip_overwritten_fills(module: Module) -> bool:
     return changed
 
 
-def _is_overwritten(loop: Loop, carry: int) -> bool:
+def overwritten_rows(loop: Loop, carry: int) -> Rows | None:
+    """If each trip writes another row of the carry, none reads it, and no row is left."""
     update = loop.nexts[carry]
-    if not isinstance(loop.inits[carry], ops.Broadcast) or not isinstance(
-        update, ops.DynamicUpdateSlice
-    ):
-        return False
+    if not isinstance(update, ops.DynamicUpdateSlice):
+        return None
     seen = [
         x for c in (loop.body, loop.condition) for x in reads(c.parameters[0]) if x.index == carry
     ]
@@ -45,9 +54,10 @@ def _is_overwritten(loop: Loop, carry: int) -> bool:
         or list(update.users) != [loop.body.root]
         or loop.nexts.count(update) > 1
     ):
-        return False
+        return None
     partial = [d for d, size in enumerate(update.dims) if update.update.dims[d] != size]
     if len(partial) != 1 or update.update.dims[partial[0]] != 1:
-        return False
+        return None
     rows = range(update.dims[partial[0]])
-    return progression(update.starts[partial[0]], loop.node) in (rows, rows[::-1])
+    numbers = progression(update.starts[partial[0]], loop.node)
+    return Rows(partial[0], numbers) if numbers and numbers in (rows, rows[::-1]) else None

@@ -14,7 +14,7 @@ from xla_py.hlo.dimensions import Dimensions, Factor
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.targets import is_library_target
 from xla_py.hlo.shape import Shape
-from xla_py.hlo.types import Kind
+from xla_py.hlo.types import ElementType, Kind
 from xla_py.machine import Machine
 from xla_py.passes.editing import split_as
 from xla_py.passes.loops.state import Loop
@@ -36,6 +36,11 @@ class Array:
         self.twins: list[Array] = []
         """Those that become it or that it becomes, across the edge of a loop or a branch."""
 
+    @property
+    def is_read_in_windows(self) -> bool:
+        """Then a part can move its windows, and needs no copy."""
+        return not self.twins and all(map(_is_movable_window, self.nodes))
+
 
 class Batch(NamedTuple):
     dimensions: dict[Array, int]
@@ -56,13 +61,11 @@ class Flow:
         self._tests: dict[Instruction, ops.While] = {}
         self._seen: set[tuple[Array, int]] = set()
         self._factors = functools.cache(_factors_of)
-        self._may_repeat = True
+        self.may_be_split = all(map(_can_be_stacked, loop.node.shape.elements))
         self.state = self._read_loop(loop.node)
 
     def batches(self) -> Iterator[Batch]:
         """Each of those that the changing state has."""
-        if not self._may_repeat or not all(_can_be_stacked(x.shape) for x in self.state):
-            return
         for array in self.changing(self.loop.node):
             for dimension, size in enumerate(array.shape.dims):
                 is_new = size > 1 and (array, dimension) not in self._seen
@@ -105,7 +108,7 @@ class Flow:
             for branch, operand in zip(node.branch_computations, node.branch_operands, strict=True):
                 _pair(results, self._read(branch, self.results[operand]))
             return results
-        self._may_repeat = self._may_repeat and _may_repeat(node)
+        self.may_be_split = self.may_be_split and _may_repeat(node)
         self._inputs[node] = inputs
         if not isinstance(node, SOURCES) or node.shape.is_tuple:
             for array in (*inputs, *results):
@@ -151,6 +154,12 @@ class Flow:
 
     def _around(self, node: Instruction) -> list[Array]:
         return [*self._inputs[node], *self.results[node]]
+
+
+def _is_movable_window(node: Instruction) -> bool:
+    if not isinstance(node, ops.DynamicSlice) or node.has_start_vector:
+        return False
+    return node.operands[1].element_type is not ElementType.U64
 
 
 def _factors_of(node: Instruction) -> list[Dimensions] | None:

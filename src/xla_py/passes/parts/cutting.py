@@ -1,4 +1,4 @@
-"""Writes a loop again for one part of its batch, and joins the parts' results."""
+"""Writes a loop again for one part of its batch."""
 
 from __future__ import annotations
 
@@ -10,17 +10,13 @@ from xla_py.hlo.builder import arrays
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.internal import Parts
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
 from xla_py.passes.constants import is_integer, uniform_number
 from xla_py.passes.editing import element, make_tuple, with_leaves
-from xla_py.passes.fusion.outlining import is_literal
-from xla_py.passes.loops.state import SharedInputs, reads
-from xla_py.passes.parts.batches import SOURCES, Array, Flow
+from xla_py.passes.parts.batches import SOURCES, Array, Batch, Flow
 from xla_py.passes.parts.pricing import Split
-
-_NUMBER = Shape(ElementType.S64)
+from xla_py.passes.parts.stacking import NUMBER, Replacement, joined, start_of
 
 
 class _Stack(NamedTuple):
@@ -35,26 +31,26 @@ class _Stack(NamedTuple):
 class Stacks(dict[Instruction, _Stack]):
     """By the joined array, which need not be made if only another loop's parts read it."""
 
-    def sizes_for(self, inputs: Iterable[Instruction]) -> set[tuple[int, int]]:
-        """Of a batch, and of its parts."""
-        return {(self[node].total, self[node].size) for node in inputs if node in self}
+    def sizes_for(self, inputs: Iterable[Instruction], total: int) -> list[int]:
+        """Of the parts in which some of the inputs are already."""
+        return [self[node].size for node in inputs if node in self and self[node].total == total]
 
 
-def split(flow: Flow, chosen: Split, stacks: Stacks) -> None:
-    _Cutter(flow, chosen).replace_loop(stacks)
+def split_batch(flow: Flow, batch: Batch, split: Split, stacks: Stacks) -> None:
+    _Cutter(flow, batch, split).replace_loop(stacks)
 
 
 def _as_number(start: Instruction) -> Value | int:
     known: int | None = uniform_number(start)
-    return Value(start).astype(_NUMBER.element_type) if known is None else known
+    return Value(start).astype(NUMBER.element_type) if known is None else known
 
 
 class _Cutter:
     """Every loop and branch inside also gets the part's number, in a pair with its own operand."""
 
-    def __init__(self, flow: Flow, chosen: Split) -> None:
-        self._flow, self._split = flow, chosen
-        self._dimensions, self._total = chosen.batch.dimensions, chosen.batch.size
+    def __init__(self, flow: Flow, batch: Batch, split: Split) -> None:
+        self._flow, self._split = flow, split
+        self._dimensions, self._total = batch.dimensions, batch.size
         self._left_whole: dict[Array, Shape] = {}
         """Inputs of which each trip reads a window, so that no part needs a copy."""
 
@@ -62,36 +58,27 @@ class _Cutter:
         loop, state = self._flow.loop, self._flow.state
         changing = set(self._flow.changing(loop.node))
         sources = [self._source(*pair, stacks) for pair in zip(state, loop.inits, strict=True)]
-        operand = make_tuple(sources)
-        given = ops.Parameter(number=0, shape=operand.shape)
-        number = Value(ops.Parameter(number=1, shape=_NUMBER))
-        inits = []
-        for i, (array, init) in enumerate(zip(state, loop.inits, strict=True)):
-            source = sources[i].clone() if is_literal(sources[i]) else element(given, i)
-            if isinstance(init, ops.Broadcast) and sources[i] is init.operand:
+        replacement, inits = Replacement(loop, self._split, sources), []
+        for array, init, given, source in zip(
+            state, loop.inits, sources, replacement.inputs, strict=True
+        ):
+            if isinstance(init, ops.Broadcast) and given is init.operand:
                 source = init.on_parts([source], self._local(array))
-            elif array in self._dimensions and array not in changing and self._is_windowed(array):
+            elif array in self._dimensions and array not in changing and array.is_read_in_windows:
                 self._left_whole[array] = source.shape
             elif array in self._dimensions:
-                source = self._part_of(source, array, number)
+                source = self._part_of(source, array, replacement.number)
             inits.append(source)
-        final = self._loop(loop.node, make_tuple(inits), number)
-        wanted = sorted({read.index for read in reads(loop.node) if state[read.index] in changing})
-        body = Computation(f"{loop.body.name}_part", [given, number.node])
-        body.root = make_tuple([element(final, i) for i in wanted])
-        parts = Parts(operand, count=self._split.parts, body=body, name=loop.node.name)
-        parts.location, parts.annotations = loop.node.location, loop.node.annotations
-        parts.decisions = (self._split.decision,)
-        results = dict(enumerate(loop.inits))
-        for place, i in enumerate(wanted):
-            stack = element(parts, place)
-            results[i] = self._joined(Value(stack), state[i]).node
-            if (dimension := self._dimensions.get(state[i])) is not None:
-                stacks[results[i]] = _Stack(stack, dimension, self._total, self._split.size)
-        for read in reads(loop.node):
-            loop.outer.replace(read, results[read.index])
-        if parts.parent:
-            SharedInputs(parts).drop_unread()
+        final = self._loop(loop.node, make_tuple(inits), replacement.number)
+        results = replacement.stacks(final, [i for i, x in enumerate(state) if x in changing])
+        for i, stack in results.items():
+            dims, d = state[i].shape.dims, self._dimensions.get(state[i])
+            if d is None:  # Every part has the same.
+                results[i] = Value(stack).slice_along(0, 0, 1).reshape(dims).node
+            else:
+                results[i] = joined(stack, d, dims[d])
+                stacks[results[i]] = _Stack(stack, d, self._total, self._split.size)
+        replacement.finish(results)
 
     def _source(self, array: Array, init: Instruction, stacks: Stacks) -> Instruction:
         """What the parts are given for one input of the loop."""
@@ -100,14 +87,6 @@ class _Cutter:
             return init.operand
         is_alike = init in stacks and stacks[init][1:] == (dimension, self._total, self._split.size)
         return stacks[init].node if is_alike else init
-
-    def _is_windowed(self, array: Array) -> bool:
-        def is_window(node: Instruction) -> bool:
-            if not isinstance(node, ops.DynamicSlice) or node.has_start_vector:
-                return False
-            return node.operands[1].element_type is not ElementType.U64
-
-        return not array.twins and all(map(is_window, array.nodes))
 
     def _local(self, array: Array) -> Shape:
         if array in self._left_whole or array not in self._dimensions:
@@ -120,8 +99,9 @@ class _Cutter:
         return array.shape.dims[self._dimensions[array]] // self._total * problems
 
     def _start(self, array: Array, number: Value) -> Value:
-        step, last = self._split.size, self._total - self._split.size
-        return arrays.clamp(0, number * self._extent(array, step), self._extent(array, last))
+        return start_of(
+            number, self._extent(array, self._split.size), self._extent(array, self._total)
+        )
 
     def _part_of(self, source: Instruction, array: Array, number: Value) -> Instruction:
         return self._window(source, array, number, [0] * array.shape.rank, self._local(array).dims)
@@ -140,18 +120,6 @@ class _Cutter:
             return arrays.dynamic_slice(whole, [number, *starts], [1, *sizes]).reshape(sizes).node
         starts[self._dimensions[array]] = self._start(array, number)
         return arrays.dynamic_slice(whole, starts, sizes).node
-
-    def _joined(self, stack: Value, array: Array) -> Value:
-        if array not in self._dimensions:
-            return stack.slice_along(0, 0, 1).reshape(array.shape.dims)
-        d, (count, *dims) = self._dimensions[array], stack.dims
-        order = [*range(1, d + 1), 0, *range(d + 1, stack.rank)]
-        joined = stack.transpose(order).reshape(*dims[:d], count * dims[d], *dims[d + 1 :])
-        overlap, last = joined.dims[d] - array.shape.dims[d], (count - 1) * dims[d]
-        if not overlap:
-            return joined
-        rest = joined.slice_along(d, last + overlap, joined.dims[d])
-        return arrays.concatenate([joined.slice_along(d, 0, last), rest], d)
 
     def _loop(self, node: ops.While, init: Instruction, number: Value) -> Instruction:
         pair = make_tuple([init, number.node])

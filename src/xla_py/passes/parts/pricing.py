@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import abc
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.decisions import Decision, Option
+from xla_py.hlo.indexing import VIEWS
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.iteration import HEROES
+from xla_py.hlo.iteration import HEROES, UPDATES
 from xla_py.machine import Machine, costs
 from xla_py.passes.loops.induction import trip_count
 from xla_py.passes.loops.state import reads
@@ -20,17 +22,23 @@ from xla_py.passes.parts.batches import Array, Batch, Flow
 _AT_PLACES = (ops.DynamicSlice, ops.DynamicUpdateSlice, ops.Gather, ops.Scatter)
 """These touch only some of their first operand."""
 _ENDING_KERNELS = (*HEROES, ops.Dot, ops.Convolution, ops.ReduceWindow, ops.CustomCall)
+_LIVE_ARRAYS = 4
+"""A guess at how many of its largest arrays a trip holds at once."""
 
 
 class Split(NamedTuple):
-    batch: Batch
+    total: int
     size: int
-    """Of a part. If it does not divide the batch, the last part overlaps the one before."""
+    """Of a part. If it does not divide the total, the last part overlaps the one before."""
     decision: Decision
 
     @property
     def parts(self) -> int:
-        return -(-self.batch.size // self.size)
+        return -(-self.total // self.size)
+
+    @property
+    def nanoseconds(self) -> float:
+        return self.decision.chosen.nanoseconds or 0
 
 
 @dataclass
@@ -46,28 +54,20 @@ class _Trip:
     common_reading_ns: float = 0
     """For each part to read what they all share, such as weights."""
     kernels: float = 1
+    largest_bytes: list[int] = field(default_factory=lambda: [0, 0])
+    """Of the arrays that it makes anew: without the batch, and with it."""
 
 
-def best_split(flow: Flow, sizes_before: Collection[tuple[int, int]]) -> Split | None:
-    """An earlier loop may have left some of the inputs in parts of `sizes_before`."""
-    best: Split | None = None
-    machine = flow.machine
-    for batch in flow.batches():
-        if len(batch.dimensions) * machine.split_minority < len(flow.results):
-            continue
-        prices = _Prices(flow, batch, machine)
-        whole = Option("all together", prices.whole_ns(machine.cores))
-        limit = machine.split_margin * prices.whole_ns(machine.cores)
-        # A process may have fewer threads than the machine has cores.
-        most = machine.split_extra_work * prices.whole_ns(1)
-        sizes = [size for total, size in sorted(sizes_before) if total == batch.size]
-        for size in sizes or _sizes(batch.size, machine):
-            nanoseconds = prices.split_ns(size, machine.cores)
-            is_best = not best or nanoseconds < (best.decision.chosen.nanoseconds or 0)
-            if is_best and nanoseconds < limit and prices.split_ns(size, 1) < most:
-                action = f"in parts of {size} of {batch.size}, on up to {machine.cores} cores"
-                best = Split(batch, size, Decision("batch", Option(action, nanoseconds), whole))
-    return best
+def for_batch(flow: Flow, batch: Batch, sizes: Collection[int]) -> Split | None:
+    """Of one of `sizes`, if there are any."""
+    if len(batch.dimensions) * flow.machine.split_minority < len(flow.results):
+        return None
+    return _BatchPrices(flow, batch).cheapest("batch", sizes)
+
+
+def for_trips(flow: Flow, outputs: Mapping[int, int]) -> Split | None:
+    """`outputs` has the dimension along which the trips fill each of those carries."""
+    return _TripPrices(flow, outputs).cheapest("trips", ())
 
 
 def _sizes(total: int, machine: Machine) -> Iterator[int]:
@@ -81,37 +81,49 @@ def _sizes(total: int, machine: Machine) -> Iterator[int]:
         yield size
 
 
-class _Prices:
-    def __init__(self, flow: Flow, batch: Batch, machine: Machine) -> None:
-        self._flow, self._batch, self._machine = flow, batch, machine
+class _Prices(abc.ABC):
+    def __init__(self, flow: Flow, batch: Batch) -> None:
+        self._flow, self._batch, self._machine = flow, batch, flow.machine
         self._trip, self._trips = _Trip(), _likely_trips(flow.loop.node)
         self._whole_reads: set[Array] = set()
         for computation in flow.loop.node.callees:
             self._count(computation, 1)
-        own = {array for array in flow.state if array in batch.dimensions}
-        copied = own.intersection([*self._whole_reads, *flow.changing(flow.loop.node)])
-        self._state_bytes = _bytes(own & self._whole_reads)
-        self._streaming_ns = costs.moving_ns(machine, _bytes(own - self._whole_reads))
-        """Of a scan's inputs and outputs, which its trips go through once."""
-        self._copying_ns = 2 * costs.moving_ns(machine, _bytes(copied - {*_only_for_loops(flow)}))
-        self._fetching_ns = costs.moving_ns(machine, _bytes(own - copied))
-        """These are read where they lie, which may be in another core's cache."""
+        self._state_bytes = _bytes(self._whole_reads.intersection(flow.state, batch.dimensions))
 
-    def whole_ns(self, cores: int) -> float:
+    @abc.abstractmethod
+    def _split_ns(self, size: int, cores: int) -> float: ...
+
+    @abc.abstractmethod
+    def _extra_bytes(self, size: int) -> float: ...
+
+    def cheapest(self, subject: str, sizes: Collection[int]) -> Split | None:
+        machine, total, cores = self._machine, self._batch.size, self._machine.cores
+        # A process may have fewer threads than the machine has cores.
+        longest = machine.split_extra_work * self._whole_ns(1)
+        times = {
+            size: self._split_ns(size, cores)
+            for size in sizes or _sizes(total, machine)
+            if self._split_ns(size, 1) < longest and self._extra_bytes(size) <= machine.split_bytes
+        }
+        size, whole = min(times, key=times.__getitem__, default=0), self._whole_ns(cores)
+        if not size or times[size] >= machine.split_margin * whole:
+            return None
+        chosen = Option(f"in parts of {size} of {total}, on up to {cores} cores", times[size])
+        return Split(total, size, Decision(subject, chosen, Option("all together", whole)))
+
+    def _whole_ns(self, cores: int) -> float:
         trip, trips = self._trip, self._trips * self._waiting(self._batch.size)
         alone, each = (self._part_ns(1 / n, reading_share=1 / n) for n in (1, cores))
         shared = each - trip.common_ns * (1 - 1 / cores) + trip.kernels * self._machine.fork_ns
-        return min(trips * alone + self._streaming_ns, trips * shared + self._streaming_ns / cores)
+        return trips * min(alone, shared)
 
-    def split_ns(self, size: int, cores: int) -> float:
-        machine, total = self._machine, self._batch.size
-        part = self._trips * self._waiting(size) * self._part_ns(size / total, reading_share=1)
-        turns, moving = -(-total // (size * cores)), self._streaming_ns + self._copying_ns
+    def _in_turns_ns(self, part_ns: float, moving_ns: float, size: int, cores: int) -> float:
+        machine, parts = self._machine, -(-self._batch.size // size)
         if cores == 1:
-            return turns * (part + machine.block_ns) + moving
-        working = (turns + machine.late_core_share) * (part + machine.block_ns)
+            return parts * (part_ns + machine.block_ns) + moving_ns
+        turns = -(-parts // cores) + machine.late_core_share
         waking = 3 * machine.fork_ns  # One fork alone may well find the others asleep.
-        return waking + working + (moving + self._fetching_ns) / min(cores, total / size)
+        return waking + turns * (part_ns + machine.block_ns) + moving_ns / min(cores, parts)
 
     def _part_ns(self, share: float, reading_share: float) -> float:
         """Of one trip, for this share of the batch."""
@@ -123,16 +135,18 @@ class _Prices:
         """The more problems, the longer the last of them takes."""
         return 1 + math.log2(size) / 8 if self._batch.stops_early else 1
 
+    def _joined_bytes(self, dimensions: Mapping[Array, int], size: int) -> int:
+        """Of the results whose parts, one after the other, are not yet the whole."""
+        return _bytes([x for x, d in dimensions.items() if d or self._batch.size % size])
+
     def _count(self, computation: Computation, times: float) -> None:
         for node in computation:
-            if isinstance(node, ops.While | ops.Conditional):
-                each = (
-                    _likely_trips(node)
-                    if isinstance(node, ops.While)
-                    else 1 / len(node.operands[1:])
-                )
+            if isinstance(node, ops.While):
                 for callee in node.callees:
-                    self._count(callee, times * each)
+                    self._count(callee, times * _likely_trips(node))
+            elif isinstance(node, ops.Conditional):
+                for callee in node.callees:
+                    self._count(callee, times / len(node.branch_operands))
             elif node.operands and not isinstance(node, ops.Tuple | ops.GetTupleElement):
                 self._count_op(node, times)
 
@@ -147,12 +161,66 @@ class _Prices:
         if isinstance(node, _ENDING_KERNELS):
             trip.kernels += times / 2  # Many share their rows with a neighbour.
             trip.latency_ns += times * machine.launch_ns
-        if not any(array in cut for array in (*read, *self._flow.results[node])):
-            trip.common_ns += nanoseconds
-            return
-        trip.own_ns += nanoseconds
-        common = sum(array.shape.nbytes for array in read if array not in cut)
-        trip.common_reading_ns += times * _rereading_ns(machine, common)
+        if isinstance(node, _AT_PLACES):  # Such as a scan's rows, which pass through once.
+            nanoseconds += times * costs.moving_ns(machine, 4 * elements)
+        is_own = any(array in cut for array in (*read, *self._flow.results[node]))
+        if not isinstance(node, (*VIEWS, *UPDATES)):
+            trip.largest_bytes[is_own] = max(trip.largest_bytes[is_own], node.shape.nbytes)
+        if not isinstance(node, VIEWS):
+            common = _bytes([array for array in read if array not in cut])
+            trip.common_reading_ns += times * _rereading_ns(machine, common)
+        trip.own_ns += nanoseconds * is_own
+        trip.common_ns += nanoseconds * (not is_own)
+
+
+class _BatchPrices(_Prices):
+    def __init__(self, flow: Flow, batch: Batch) -> None:
+        super().__init__(flow, batch)
+        own = {x: batch.dimensions[x] for x in flow.state if x in batch.dimensions}
+        changing, handed_on = set(flow.changing(flow.loop.node)), set(_only_for_loops(flow))
+        pairs = zip(flow.state, flow.loop.inits, strict=True)
+        given = {x for x, init in pairs if x in own and not isinstance(init, ops.Broadcast)}
+        self._in_place = {x for x in given - changing if x.is_read_in_windows}
+        self._copied = given - self._in_place
+        self._results = {x: d for x, d in own.items() if x in changing}
+        self._joined = {x: d for x, d in self._results.items() if x not in handed_on}
+        self._common_results = changing.difference(own)
+        matrices = (x.shape for x in self._copied - changing if 0 < own[x] == x.shape.rank - 1)
+        widest = max((shape.dims[-1] for shape in matrices), default=0)
+        self._least_share = min(1, flow.machine.min_run / widest) if widest else 0
+        """Fewer of a matrix's columns take no less time, since they fill no tile."""
+
+    def _split_ns(self, size: int, cores: int) -> float:
+        share = max(size / self._batch.size, self._least_share)
+        part = self._trips * self._waiting(size) * self._part_ns(share, reading_share=1)
+        nbytes = 2 * (_bytes(self._copied) + self._joined_bytes(self._joined, size))
+        nbytes += 2 * _bytes(self._common_results) * (self._batch.size // size)
+        nbytes += _bytes(self._in_place) * (cores > 1)  # They may be in another core's cache.
+        return self._in_turns_ns(part, costs.moving_ns(self._machine, nbytes), size, cores)
+
+    def _extra_bytes(self, size: int) -> float:
+        share, (common, own) = size / self._batch.size, self._trip.largest_bytes
+        each = share * (_LIVE_ARRAYS * own + _bytes(self._copied)) + _LIVE_ARRAYS * common
+        stacks = self._joined_bytes(self._results, size) + _bytes(self._common_results) / share
+        # The whole loop might have updated these in place.
+        return (
+            self._machine.cores * each + stacks + _bytes(self._copied.intersection(self._results))
+        )
+
+
+class _TripPrices(_Prices):
+    def __init__(self, flow: Flow, outputs: Mapping[int, int]) -> None:
+        super().__init__(flow, Batch({}, _likely_trips(flow.loop.node), stops_early=False))
+        self._results = {flow.state[carry]: d for carry, d in outputs.items()}
+
+    def _split_ns(self, size: int, cores: int) -> float:
+        moving = costs.moving_ns(self._machine, 2 * self._joined_bytes(self._results, size))
+        return self._in_turns_ns(size * self._part_ns(1, 1), moving, size, cores)
+
+    def _extra_bytes(self, size: int) -> float:
+        """A user may have written the loop to save just the arrays that each thread now has."""
+        each = _LIVE_ARRAYS * max(self._trip.largest_bytes)
+        return self._machine.cores * each + self._joined_bytes(self._results, size)
 
 
 def _bytes(arrays: Collection[Array]) -> int:
