@@ -59,6 +59,12 @@ def recurrent(rows, width=32, steps=60):
     return module_of(recurrence, *shapes)
 
 
+def iterated(rows):
+    """Brief trips, which leave nothing to join."""
+    step = lambda _, x: [(x * x.sum(1, keepdims=True)).sin()]  # noqa: E731
+    return module_of(lambda x: repeated(step, x, trips=500), f"f32[{rows},64]")
+
+
 @pytest.mark.parametrize("rows", [2, 7, 64, 101])
 def test_a_recurrence_gives_the_same_in_parts(rows):
     assert len(splits(check(recurrent(rows, steps=9), machine=EAGER))) == 1
@@ -66,7 +72,7 @@ def test_a_recurrence_gives_the_same_in_parts(rows):
 
 @pytest.mark.parametrize("cores", [2, 32])
 def test_every_core_gets_a_part_and_no_trip_forks(cores):
-    lowered = cpu.lower(recurrent(32 * cores), with_cores(AVX512, cores))
+    lowered = cpu.lower(iterated(16 * cores), with_cores(AVX512, cores))
     (step,) = splits(lowered)
     assert step.node.count >= cores
     joining = [launch for launch in lowered.plan.steps if isinstance(launch, Launch)]
@@ -75,7 +81,7 @@ def test_every_core_gets_a_part_and_no_trip_forks(cores):
 
 
 def test_a_part_reads_its_inputs_where_they_lie():
-    (step,) = splits(cpu.lower(recurrent(1024), AVX512))
+    (step,) = splits(cpu.lower(recurrent(1024), EAGER))
     assert step.plan.arena_bytes < 60 * 1024 * 32 * 4 / step.node.count / 10
 
 
@@ -205,7 +211,9 @@ def test_a_split_loop_does_not_leave_an_outer_one_that_may_make_no_trip():
 
 def test_a_loop_stays_whole_if_parts_would_take_much_memory():
     def walk(table, x):
-        return repeated(lambda i, x, table: [(table * x.reshape(2, 1, -1)).sum(1).reverse([1]), table], x, table)
+        return repeated(
+            lambda i, x, table: [(table * x.reshape(2, 1, -1)).sum(1).reverse([1]), table], x, table
+        )
 
     assert not splits(cpu.lower(recurrent(256, steps=10_000), EAGER))
     assert splits(cpu.lower(module_of(walk, "f32[2,100,256]", "f32[2,256]"), EAGER))
@@ -262,16 +270,16 @@ def test_the_number_of_threads_changes_no_bit():
 
 
 def test_a_profile_shows_the_kernels_inside_the_parts():
-    module = recurrent(64)
+    module = iterated(16 * cpu.current_cpu().cores)
     timing = measure(module, small_integers(module), 0.01)
     assert any(node.opcode == "parts" for node in timing.module.entry)
     assert all(isinstance(node, Blocks) for node in timing.kernels)
-    assert max(timing.launches.values()) >= 120
+    assert max(timing.launches.values()) >= 2 * 500
     assert sum(timing.kernels.values()) <= timing.seconds
 
 
 def test_a_prediction_shares_out_whole_parts():
-    module = recurrent(1024)
+    module = iterated(1024)
     works = predict(module, small_integers(module), 32, 0.01).kernels
     assert all(work.launches == 1 for work in works)
     assert len(max(works, key=lambda work: sum(work.blocks)).blocks) >= 32

@@ -40,7 +40,7 @@ class Machine:
     """Waking other cores, and moving the data to them."""
     block_ns: float = 100
     """Handing one more block to a core that is awake."""
-    split_margin: float = 0.93
+    split_margin: float = 0.9
     """A batched loop is split into parts if that leaves at most this share of its time,"""
     split_extra_work: float = 1.5
     """if it then takes one core at most so many times as long,"""

@@ -114,8 +114,11 @@ class _Prices(abc.ABC):
     def _whole_ns(self, cores: int) -> float:
         trip, trips = self._trip, self._trips * self._waiting(self._batch.size)
         alone, each = (self._part_ns(1 / n, reading_share=1 / n) for n in (1, cores))
-        shared = each - trip.common_ns * (1 - 1 / cores) + trip.kernels * self._machine.fork_ns
-        return trips * min(alone, shared)
+        if alone < 2 * self._machine.fork_ns * trip.kernels:
+            return trips * alone
+        # In a loop the cores are awake, and a few of them are quick to meet.
+        forks = trip.kernels * self._machine.fork_ns * math.log2(2 * cores) / 6
+        return trips * min(alone, each - trip.common_ns * (1 - 1 / cores) + forks)
 
     def _in_turns_ns(self, part_ns: float, moving_ns: float, size: int, cores: int) -> float:
         machine, parts = self._machine, -(-self._batch.size // size)
@@ -128,8 +131,9 @@ class _Prices(abc.ABC):
     def _part_ns(self, share: float, reading_share: float) -> float:
         """Of one trip, for this share of the batch."""
         trip = self._trip
-        own = trip.own_ns * share + 2 * _rereading_ns(self._machine, self._state_bytes * share)
-        return max(own, trip.common_reading_ns * reading_share) + trip.common_ns + trip.latency_ns
+        state = 2 * _rereading_ns(self._machine, self._state_bytes * share)
+        own = max(trip.own_ns * share, state, trip.common_reading_ns * reading_share)
+        return own + trip.common_ns + trip.latency_ns
 
     def _waiting(self, size: int) -> float:
         """The more problems, the longer the last of them takes."""
@@ -138,6 +142,17 @@ class _Prices(abc.ABC):
     def _joined_bytes(self, dimensions: Mapping[Array, int], size: int) -> int:
         """Of the results whose parts, one after the other, are not yet the whole."""
         return _bytes([x for x, d in dimensions.items() if d or self._batch.size % size])
+
+    def _joining_ns(self, dimensions: Mapping[Array, int], size: int) -> float:
+        """Short runs take several times as long as a plain copy, and so do uneven ones."""
+        machine, total, nanoseconds = self._machine, self._batch.size, 0.0
+        for array, d in dimensions.items():
+            is_short = math.prod(array.shape.dims[d:]) * size < machine.lanes * total
+            slowness = 1 + 7 * is_short + 2 * bool(total % size) if d else 1
+            nanoseconds += slowness * costs.moving_ns(
+                machine, 2 * self._joined_bytes({array: d}, size)
+            )
+        return nanoseconds
 
     def _count(self, computation: Computation, times: float) -> None:
         for node in computation:
@@ -193,10 +208,12 @@ class _BatchPrices(_Prices):
     def _split_ns(self, size: int, cores: int) -> float:
         share = max(size / self._batch.size, self._least_share)
         part = self._trips * self._waiting(size) * self._part_ns(share, reading_share=1)
-        nbytes = 2 * (_bytes(self._copied) + self._joined_bytes(self._joined, size))
-        nbytes += 2 * _bytes(self._common_results) * (self._batch.size // size)
+        nbytes = 2 * (
+            _bytes(self._copied) + _bytes(self._common_results) * self._batch.size // size
+        )
         nbytes += _bytes(self._in_place) * (cores > 1)  # They may be in another core's cache.
-        return self._in_turns_ns(part, costs.moving_ns(self._machine, nbytes), size, cores)
+        moving = costs.moving_ns(self._machine, nbytes) + self._joining_ns(self._joined, size)
+        return self._in_turns_ns(part, moving, size, cores)
 
     def _extra_bytes(self, size: int) -> float:
         share, (common, own) = size / self._batch.size, self._trip.largest_bytes
@@ -214,7 +231,7 @@ class _TripPrices(_Prices):
         self._results = {flow.state[carry]: d for carry, d in outputs.items()}
 
     def _split_ns(self, size: int, cores: int) -> float:
-        moving = costs.moving_ns(self._machine, 2 * self._joined_bytes(self._results, size))
+        moving = self._joining_ns(self._results, size)
         return self._in_turns_ns(size * self._part_ns(1, 1), moving, size, cores)
 
     def _extra_bytes(self, size: int) -> float:
@@ -258,6 +275,7 @@ def _work(node: Instruction, machine: Machine) -> tuple[float, float]:
             count = costs.multiplications(node)
         case ops.Reduce():
             array, count = first, first.size
+            price *= max(1, len(node.to_apply) - node.to_apply.parameter_count)
         case ops.ReduceWindow():
             count *= math.prod(each.size for each in node.window)
         case ops.DynamicUpdateSlice():

@@ -9,7 +9,7 @@ from xla_py.hlo.builder import arrays
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.ops.internal import Parts
+from xla_py.hlo.ops.internal import Parts, Uninitialized
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
 from xla_py.passes.editing import element, make_tuple
@@ -60,10 +60,17 @@ def start_of(number: Value, length: int, total: int) -> Value:
 def joined(stack: Instruction, d: int, total: int) -> Instruction:
     """The parts side by side along their dimension `d`."""
     count, *dims = stack.dims
-    moved = Value(stack).transpose(*range(1, d + 1), 0, *range(d + 1, len(stack.dims)))
-    whole = moved.reshape(*dims[:d], count * dims[d], *dims[d + 1 :])
-    overlap, last = whole.dims[d] - total, (count - 1) * dims[d]
-    if not overlap:
-        return whole.node
-    rest = whole.slice_along(d, last + overlap, whole.dims[d])
-    return arrays.concatenate([whole.slice_along(d, 0, last), rest], d).node
+
+    def run(start: int, limit: int) -> Value:
+        parts = Value(stack).slice_along(0, start, limit)
+        moved = parts.transpose(*range(1, d + 1), 0, *range(d + 1, parts.rank))
+        return moved.reshape(*dims[:d], (limit - start) * dims[d], *dims[d + 1 :])
+
+    if count * dims[d] == total:
+        return run(0, count).node
+    # As one concatenation, it would divide to find each element's part.
+    whole = Value(Uninitialized(shape=stack.shape.with_dims([*dims[:d], total, *dims[d + 1 :]])))
+    for update, start in ((run(0, count - 1), 0), (run(count - 1, count), total - dims[d])):
+        starts = [arrays.constant(start * (i == d), NUMBER.element_type) for i in range(len(dims))]
+        whole = arrays.dynamic_update_slice(whole, update, starts)
+    return whole.node
