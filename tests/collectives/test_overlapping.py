@@ -8,8 +8,7 @@ import pytest
 from machines import AVX512
 
 import xla_py
-from xla_py.backends import cpu, lookup
-from xla_py.backends.per_device import per_device
+from xla_py.backends import cpu
 from xla_py.hlo.device_groups import Grid
 from xla_py.passes.planning.plan import Call, Launch
 
@@ -29,8 +28,9 @@ def module(body):
 
 
 def run(text):
-    code = per_device(text).compile(lookup("cpu"), spans_processes=True)
-    return code.run_together(Grid(2, 1), ONES)
+    xla_py.passes.run(parsed := xla_py.parse_hlo(text), "lower-collectives")
+    machine = replace(cpu.current_cpu(), cores=2, spans_processes=True)
+    return xla_py.compile(parsed, machine=machine).run_together(Grid(2, 1), ONES)
 
 
 def lowered(text, spans_processes=True):

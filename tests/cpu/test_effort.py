@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cpu_checks import check, module_of
-from machines import AVX2
+from machines import AVX2, AVX512
 
 import xla_py
 from xla_py.backends import cpu
@@ -24,7 +24,7 @@ def test_effort_follows_the_share_of_the_time():
 
     module = module_of(three, "f32[40000000]", "f32[4000]", "f32[30]")
     expected = {40_000_000: Effort.THOROUGH, 4000: Effort.QUICK, 30: Effort.SCALAR}
-    assert efforts(cpu.lower(module)) == expected
+    assert efforts(cpu.lower(module, AVX512)) == expected
 
 
 def test_a_loop_is_judged_apart_from_what_surrounds_it():

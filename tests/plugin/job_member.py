@@ -107,7 +107,7 @@ def check_overlap():
     @jax.jit
     @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"))
     def f(x):
-        return lax.psum(x, "i"), x @ x
+        return lax.psum(x, "i"), lax.fori_loop(0, 254, lambda _, y: y[::-1] + 1, x + 1)
 
     x = spread(np.ones((256 * mesh.size, 256), np.float32), mesh, "i")
     assert "xla_py.await_collective" in f.lower(x).compile().as_text()
