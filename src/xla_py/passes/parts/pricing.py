@@ -125,7 +125,7 @@ class _Prices(abc.ABC):
         if cores == 1:
             return parts * (part_ns + machine.block_ns) + moving_ns
         turns = -(-parts // cores) + machine.late_core_share
-        waking = 3 * machine.fork_ns  # One fork alone may well find the others asleep.
+        waking = 6 * machine.fork_ns  # One fork alone may well find the others asleep.
         return waking + turns * (part_ns + machine.block_ns) + moving_ns / min(cores, parts)
 
     def _part_ns(self, share: float, reading_share: float) -> float:
@@ -173,7 +173,7 @@ class _Prices(abc.ABC):
         price, elements = _work(node, machine)
         nanoseconds = times * costs.computing_ns(machine, price * elements)
         trip.latency_ns += times * costs.instructions_ns(machine, 2 * price)
-        if isinstance(node, _ENDING_KERNELS):
+        if isinstance(node, _ENDING_KERNELS) and price * elements > machine.lanes:  # Or inlined.
             trip.kernels += times / 2  # Many share their rows with a neighbour.
             trip.latency_ns += times * machine.launch_ns
         if isinstance(node, _AT_PLACES):  # Such as a scan's rows, which pass through once.
@@ -231,7 +231,8 @@ class _TripPrices(_Prices):
         self._results = {flow.state[carry]: d for carry, d in outputs.items()}
 
     def _split_ns(self, size: int, cores: int) -> float:
-        moving = self._joining_ns(self._results, size)
+        crossing = _bytes(self._results) / self._machine.memory_bytes_per_ns * (cores > 1)
+        moving = crossing + self._joining_ns(self._results, size)  # Another core reads them next.
         return self._in_turns_ns(size * self._part_ns(1, 1), moving, size, cores)
 
     def _extra_bytes(self, size: int) -> float:
