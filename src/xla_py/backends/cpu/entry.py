@@ -212,10 +212,9 @@ class EntryWriter:
             frame = task.table(["%context", arguments, results, self._own(task, "%worker"), worker])
             with self._timed(step.node, task, "%worker", step.node):
                 status = task.value(f"call i32 {self._one_part(step)}(ptr {frame})")
-            failed, shared = (
-                task.value(f"icmp ne i32 {status}, 0"),
-                self._address(step.status, task),
-            )
+            failed = task.value(f"icmp ne i32 {status}, 0")
+            shared = self._address(step.status, task)
+            # A task is one basic block, so success is stored too, where nobody looks.
             place = task.value(f"select i1 {failed}, ptr {shared}, ptr {number}")
             task.lines.append(f"store atomic i32 {status}, ptr {place} monotonic, align 4")
 

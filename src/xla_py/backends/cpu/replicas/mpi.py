@@ -197,10 +197,8 @@ def compile_mpi(
                 help=f"start it with mpiexec -n {program.grid.size}, or pass replicas=",
             )
         may_overlap = _mpi().Query_thread() == _mpi().THREAD_MULTIPLE  # It takes another thread.
-        groups, code = (
-            program.groups(),
-            program.compile(BACKEND, donate, spans_processes=may_overlap),
-        )
+        groups = program.groups()
+        code = program.compile(BACKEND, donate, spans_processes=may_overlap)
         assert isinstance(code, NativeExecutable)
     except Exception as error:
         _compare(world, "", str(error))
