@@ -18,6 +18,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import loops_of, outputs_of
 from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.passes.fusion.wrapping import result_of
+from xla_py.passes.planning.aliases import unaliased
 from xla_py.passes.planning.plan import (
     Call,
     Launch,
@@ -81,7 +82,7 @@ def keepable_fusions(plan: Plan, entry: Computation, machine: Cpu) -> dict[Instr
             if not isinstance(source, ops.Parameter) or array in moved:
                 continue
             uses = readers[fusion] + (readers[array] if array else [])
-            is_weight = _unaliased(kernel.operands[source.number]) in weights
+            is_weight = unaliased(kernel.operands[source.number]) in weights
             repays = is_weight and uses and all(map(_is_columns, uses)) and not _widens(fusion)
             if repays and (packing := _packing(fusion, launch.operands[source.number], plan)):
                 found[fusion] = Keepable(packing, array)
@@ -113,12 +114,6 @@ def _packing(fusion: ops.Fusion, source: LiveArray, plan: Plan) -> Packing | Non
         case Space.ARGUMENT, number if number not in plan.donations.values():
             return Packing(number, nbytes, recipe)
     return None
-
-
-def _unaliased(node: Instruction) -> Instruction:
-    while isinstance(node, ops.Bitcast):
-        node = node.operand
-    return node
 
 
 def _widens(fusion: ops.Fusion) -> bool:

@@ -64,10 +64,9 @@ def hoist_invariants(module: Module) -> bool:
             if hoist(loop):
                 carries.drop_dead(loop)
                 changed = True
-        for node in computation:
-            if isinstance(node, Parts) and _hoist_from(
-                inputs := SharedInputs(node), node.body, True
-            ):
+        for parts in (node for node in computation if isinstance(node, Parts)):
+            inputs = SharedInputs(parts)
+            if _hoist_from(inputs, parts.body, surely_runs=True):
                 inputs.drop_unread()
                 changed = True
     return changed

@@ -143,10 +143,8 @@ class Timeline:
                 return self._branch(node, operands, steps)
             case internal.Parts():
                 self.mark(operands[0])
-                results, status = (
-                    [self.define(x.nbytes) for x in node.shape.elements],
-                    self.define(4),
-                )
+                results = [self.define(x.nbytes) for x in node.shape.elements]
+                status = self.define(4)
                 steps.append(Parts(node, operands[0], results, status, self._plan_of(node.body)))
                 self.called.update(operands[0], results)  # It may hand them to a library.
                 return results
