@@ -11,6 +11,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -90,6 +91,18 @@ class DimensionRule(NamedTuple):
             for d, dim in enumerate(array):
                 places.setdefault(dim, []).append((i, d))
         return places
+
+    def cut(self, number: int, dimension: int) -> tuple[Factor, list[int | None]] | None:
+        """The major factor of a dimension of one array, counting operands and then results; and
+        where each array has it, if it is major in all."""
+        arrays = (*self.operands, *self.results)
+        factor, places = arrays[number][dimension][0], list[int | None]()
+        for dims in arrays:
+            place = next((d for d, dim in enumerate(dims) if dim and dim[0] is factor), None)
+            if sum(each is factor for each in chain(*dims)) != (place is not None):
+                return None
+            places.append(place)
+        return factor, places
 
     def __str__(self) -> str:
         names = {f: ascii_lowercase[i % 26] + "'" * (i // 26) for i, f in enumerate(self.factors)}

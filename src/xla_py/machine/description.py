@@ -149,6 +149,12 @@ class Machine:
     """So many rows of a product share each vector that is computed for its other operand."""
     few_product_rows: int = 32
     """With more on each trip of a loop, a product gains little from taking all trips at once."""
+    min_striped_bytes: tuple[int, int] = (16 << 20, 1 << 30)
+    """A product of this size is made in stripes, if it dwarfs its operands: with a batch, and
+    without one, where cores must share each stripe and it costs more time."""
+    stripe_rows: int = 128
+    max_repeated_depth: int = 128
+    """Computing a sum of so many products again takes about as long as storing and loading it."""
 
     # Sums
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
-from xla_py.hlo.dimensions import Dimensions, Factor
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.targets import is_library_target
 from xla_py.hlo.shape import Shape
@@ -60,7 +58,7 @@ class Flow:
         self._inputs: dict[Instruction, Sequence[Array]] = {}
         self._tests: dict[Instruction, ops.While] = {}
         self._seen: set[tuple[Array, int]] = set()
-        self._factors = functools.cache(_factors_of)
+        self._rule_of = functools.cache(lambda node: node.dimension_rule())
         self.may_be_split = all(map(_can_be_stacked, loop.node.shape.elements))
         self.state = self._read_loop(loop.node)
 
@@ -127,8 +125,8 @@ class Flow:
             for node in array.nodes:
                 if node in wanted:
                     continue
-                arrays, factors = self._around(node), self._factors(node)
-                if not factors or not (found := _cuts(factors, arrays.index(array), d)):
+                arrays, rule = self._around(node), self._rule_of(node)
+                if not rule or not (found := rule.cut(arrays.index(array), d)):
                     return None
                 factor, wanted[node] = found
                 if not factor.role.is_parallel or None in wanted[node][len(self._inputs[node]) :]:
@@ -160,24 +158,6 @@ def _is_movable_window(node: Instruction) -> bool:
     if not isinstance(node, ops.DynamicSlice) or node.has_start_vector:
         return False
     return node.operands[1].element_type is not ElementType.U64
-
-
-def _factors_of(node: Instruction) -> list[Dimensions] | None:
-    rule = node.dimension_rule()
-    return None if rule is None else [*rule.operands, *rule.results]
-
-
-def _cuts(
-    arrays: Sequence[Dimensions], number: int, dimension: int
-) -> tuple[Factor, list[int | None]] | None:
-    """A dimension's major factor, and where each array has it, if it is major in all."""
-    factor, places = arrays[number][dimension][0], list[int | None]()
-    for dims in arrays:
-        place = next((d for d, dim in enumerate(dims) if dim and dim[0] is factor), None)
-        if sum(each is factor for each in chain(*dims)) != (place is not None):
-            return None
-        places.append(place)
-    return factor, places
 
 
 def _arrays(shape: Shape) -> list[Array]:

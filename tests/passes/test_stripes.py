@@ -1,0 +1,109 @@
+"""Wide products run in stripes, and give what they gave whole."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xla_py
+from xla_py import passes
+from xla_py.backends.cpu import current_cpu
+from xla_py.hlo import ops
+from xla_py.hlo.verifier import verify
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+EAGER = replace(current_cpu(), min_striped_bytes=(1, 1), stripe_rows=8, l2_bytes=64, l3_bytes=64)
+RNG = np.random.default_rng(0)
+
+
+def probabilities(q, k, bias=0):
+    scores = jnp.einsum("qhd,khd->hqk", q, k) + bias
+    return jax.nn.softmax(jnp.where(jnp.tri(len(q), len(k), dtype=bool), scores, -1e9))
+
+
+def attend(q, k, v, bias=0):
+    return jnp.einsum("hqk,khd->qhd", probabilities(q, k, bias), v)
+
+
+def gradients(function, count=3):
+    return jax.value_and_grad(lambda *xs: (function(*xs) ** 2).sum(), tuple(range(count)))
+
+
+def dropped(q, k, v):
+    kept = jax.random.bernoulli(jax.random.key(0), 0.8, (2, len(q), len(k)))
+    return jnp.einsum("hqk,khd->qhd", probabilities(q, k) * kept, v)
+
+
+def cross_entropy(x, w, b):
+    labels = jnp.arange(len(x))[:, None] * 7 % len(b)
+    return jnp.take_along_axis(jax.nn.log_softmax(x @ w + b), labels, 1).mean()
+
+
+def doubly_normalised(q, k, v):
+    return jnp.einsum("hqk,khd->qhd", jax.nn.softmax(probabilities(q, k), 1), v)
+
+
+def heads(rows, keys=None):
+    return [(rows, 2, 4), (keys or rows, 2, 4), (keys or rows, 2, 4)]
+
+
+CASES = {
+    "causal": (gradients(attend), heads(48), 1),
+    "a prime number of rows": (gradients(attend), heads(43, 50), 1),
+    "two layers": (gradients(lambda q, k, v: attend(attend(q, k, v), k, q)), heads(48), 2),
+    "one array thrice": (gradients(lambda x: attend(x, x, x), 1), heads(48)[:1], 1),
+    "a bias for each key": (gradients(attend, 4), [*heads(48), (48,)], 1),
+    "a bias for each pair": (gradients(attend, 4), [*heads(48), (48, 48)], 1),
+    "dropout": (gradients(dropped), heads(48), 1),
+    "logits": (jax.value_and_grad(cross_entropy, (0, 1, 2)), [(40, 4), (4, 60), (60,)], 1),
+    "forwards only": (attend, heads(48), 0),
+    "normalised both ways": (gradients(doubly_normalised), heads(48), 0),
+    "scores returned": (lambda *x: (gradients(attend)(*x), probabilities(*x[:2])), heads(48), 0),
+}
+
+
+def lowered(function, shapes, dtype=np.float32):
+    arguments = [RNG.normal(size=dims).astype(dtype) for dims in shapes]
+    flat = jax.jit(lambda *xs: tuple(jax.tree.leaves(function(*xs))))
+    return flat.lower(*arguments).as_text("hlo"), arguments
+
+
+def loops_added(text):
+    module = xla_py.parse_hlo(text)
+    passes.run_pipeline(module, [passes.lookup("inline-calls"), *passes.OPTIMIZATIONS])
+    before = sum(isinstance(node, ops.While) for node in module.entry)
+    passes.lookup("stripe-wide-products")(module, EAGER)
+    verify(module)
+    return sum(isinstance(node, ops.While) for node in module.entry) - before
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_stripes_give_the_same_results(name):
+    function, shapes, loops = CASES[name]
+    text, arguments = lowered(function, shapes)
+    assert loops_added(text) == loops
+    results = xla_py.compile(text, machine=EAGER)(*arguments)
+    for got, want in zip(results, xla_py.compile(text, "interpreter")(*arguments), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).max())
+
+
+def test_a_narrow_gradient_is_rounded_once():
+    text = """q = bf16[2,4096,2] parameter(0)  k = bf16[2,8,2] parameter(1)
+        s = bf16[2,4096,8] dot(q, k), lhs_batch_dims={0}, rhs_batch_dims={0},
+            lhs_contracting_dims={2}, rhs_contracting_dims={2}
+        a = bf16[2,8,2] dot(s, q), lhs_batch_dims={0}, rhs_batch_dims={0},
+            lhs_contracting_dims={1}, rhs_contracting_dims={1}"""
+    assert loops_added(text) == 1
+    q, k = np.ones((2, 4096, 2), jnp.bfloat16), np.ones((2, 8, 2), jnp.bfloat16)
+    assert (xla_py.compile(text, machine=EAGER)(q, k) == 8192).all()
+
+
+def test_scratch_grows_with_the_length_and_not_its_square():
+    def scratch(length):
+        shapes = [jax.ShapeDtypeStruct((length, 4, 32), np.float32)] * 3
+        text = jax.jit(gradients(attend)).lower(*shapes).as_text("hlo")
+        return xla_py.compile(text, machine=replace(current_cpu(), cores=2)).memory.temp_bytes
+
+    assert scratch(8192) < 5 * scratch(2048) < 5 * 4 * 2048**2 * 4 // 3
