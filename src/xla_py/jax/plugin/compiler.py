@@ -42,7 +42,7 @@ def compile_program(request: Request) -> tuple[Compiled, bool]:
             f"over {grid.size}: the backend {backend.name!r} has no collectives",
             help="put its arguments on one device, with jax.device_put(x, device)",
         )
-    module, text, memory_kinds = read(request.program)
+    module, text, memory_kinds = read(request.program, grid.size)
     calls, offered = custom_calls_in(module), _donated(module)
     has_effects = any(call.custom_call_has_side_effect for call in calls)
     targets = {call.custom_call_target for call in calls}
@@ -113,7 +113,7 @@ def _compile(
 def with_sources(program: bytes) -> Module:
     """The same module with JAX's names and source lines, which a compile does without."""
     module = module_of_stablehlo(program, "<jax>")
-    module.entry_computation_layout = read(program).module.signature
+    module.entry_computation_layout = read(program, devices=1).module.signature
     return module
 
 

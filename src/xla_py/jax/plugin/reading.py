@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,8 +16,7 @@ from xla_py.hlo.module import Module, Signature
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Array
 from xla_py.jax.conversion import hlo_text_to_compile, text_and_constants, with_constants
-
-_LAYOUT, _MEMORY_KIND = "mhlo.layout_mode", "mhlo.memory_kind"
+from xla_py.stablehlo import LAYOUT, MEMORY_KIND, try_reading
 
 _SMALL_PROGRAM_BYTES = 1 << 16
 """Up to this size, printing and parsing its constants takes less time than looking for them."""
@@ -25,7 +25,7 @@ _SMALL_PROGRAM_BYTES = 1 << 16
 class Request(NamedTuple):
     module: Module
     text: str | None
-    """What the module was parsed from, if that says all about it."""
+    """What the module was parsed from, or a digest of that, if it says all about it."""
     memory_kinds: list[str]
     """Of the parameters, and then of the results."""
 
@@ -36,12 +36,15 @@ class _Conversion(NamedTuple):
     arrays: list[Array]
 
 
-def read(program: bytes) -> Request:
+def read(program: bytes, devices: int) -> Request:
     text: str | None
-    text, wishes, arrays = _convert(program)
-    module = with_constants(text, arrays, "<jax>")
-    if arrays:
-        text = None
+    wishes: Sequence[dict[str, str]]
+    # A dump should have JAX's names and source lines, which only jaxlib's converter reads.
+    if devices == 1 and not os.environ.get("XLA_PY_DUMP_TO") and (found := try_reading(program)):
+        module, wishes, text = found
+    else:
+        text, wishes, arrays = _convert(program)
+        module, text = with_constants(text, arrays, "<jax>"), None if arrays else text
 
     parameters, result = module.signature
     stated = [*parameters, *results_of(result)]
@@ -52,11 +55,11 @@ def read(program: bytes) -> Request:
     count = len(parameters)
     result = Shape.tuple_of(shapes[count:]) if result.is_tuple else shapes[count]
     module.entry_computation_layout = Signature(tuple(shapes[:count]), result)
-    return Request(module, text, [wish.get(_MEMORY_KIND, "device") for wish in wishes])
+    return Request(module, text, [wish.get(MEMORY_KIND, "device") for wish in wishes])
 
 
 def _convert(program: bytes) -> _Conversion:
-    has_wishes = _LAYOUT.encode() in program or _MEMORY_KIND.encode() in program
+    has_wishes = LAYOUT.encode() in program or MEMORY_KIND.encode() in program
     if len(program) <= _SMALL_PROGRAM_BYTES and not has_wishes:
         return _Conversion(hlo_text_to_compile(program), [], [])
     with mlir.make_ir_context() as context:
@@ -76,7 +79,7 @@ def _wishes(program: ir.Module) -> list[dict[str, str]]:
     for name, types in (("arg_attrs", main.type.inputs), ("res_attrs", main.type.results)):
         given = main.attributes[name] if name in main.attributes else [{}] * len(types)
         for each in given:
-            wishes.append({key: each[key].value for key in (_LAYOUT, _MEMORY_KIND) if key in each})
+            wishes.append({key: each[key].value for key in (LAYOUT, MEMORY_KIND) if key in each})
     return wishes
 
 
@@ -84,7 +87,7 @@ def _laid_out(shape: Shape, wish: dict[str, str]) -> Shape:
     """Row-major, unless JAX names a layout."""
     if shape.is_tuple or any(shape.dynamic):
         raise UnsupportedError(f"the plugin takes and gives arrays of fixed sizes, not {shape}")
-    mode = wish.get(_LAYOUT, "default")
+    mode = wish.get(LAYOUT, "default")
     if mode in ("default", "auto") or not shape.is_array:
         return shape if shape.is_row_major else shape.without_layouts()
     if not re.fullmatch(r"\{[\d,]*\}", mode):
