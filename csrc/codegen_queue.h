@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <deque>
 #include <mutex>
+#include <queue>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -43,6 +44,11 @@ struct CodegenJob {
   char* error = nullptr;
 };
 
+struct IsBriefer {
+  static size_t Work(const CodegenJob* job) { return job->text.size() / (job->is_quick ? 4 : 1); }
+  bool operator()(const CodegenJob* a, const CodegenJob* b) const { return Work(a) < Work(b); }
+};
+
 class CodegenQueue {
  public:
   explicit CodegenQueue(const Llvm& llvm) : llvm_(llvm) {}
@@ -59,12 +65,12 @@ class CodegenQueue {
   bool Add(std::string text, bool is_quick) {
     std::lock_guard<std::mutex> lock(mutex_);
     jobs_.push_back({std::move(text), is_quick});
-    waiting_.push_back(&jobs_.back());
+    waiting_.push(&jobs_.back());
     changed_.notify_one();
     return waiting_.size() + busy_workers_ > workers_.size();
   }
 
-  // If the system has no thread to give, the jobs are left to `RunLatest`.
+  // If the system has no thread to give, the jobs are left to `RunOne`.
   void StartWorker(Generators generators) {
     try {
       workers_.emplace_back([this, generators] { Work(generators); });
@@ -74,11 +80,10 @@ class CodegenQueue {
   }
 
   // Does one job on the caller's thread. False if none was waiting.
-  bool RunLatest(Generators generators) {
+  bool RunOne(Generators generators) {
     std::unique_lock<std::mutex> lock(mutex_);
     if (waiting_.empty()) return false;
-    CodegenJob* job = waiting_.back();
-    waiting_.pop_back();
+    CodegenJob* job = TakeLongest();
     lock.unlock();
     Run(*job, generators);
     return true;
@@ -99,13 +104,19 @@ class CodegenQueue {
   const CodegenJob& job(size_t number) const { return jobs_[number]; }
 
  private:
+  // The short ones come last, so the threads end together.
+  CodegenJob* TakeLongest() {
+    CodegenJob* job = waiting_.top();
+    waiting_.pop();
+    return job;
+  }
+
   void Work(Generators generators) {
     std::unique_lock<std::mutex> lock(mutex_);
     for (;;) {
       changed_.wait(lock, [this] { return is_closed_ || !waiting_.empty(); });
       if (is_closed_) return;
-      CodegenJob* job = waiting_.front();
-      waiting_.pop_front();
+      CodegenJob* job = TakeLongest();
       ++busy_workers_;
       lock.unlock();
       Run(*job, generators);
@@ -133,7 +144,7 @@ class CodegenQueue {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<CodegenJob> jobs_;  // Growing it moves none.
-  std::deque<CodegenJob*> waiting_;
+  std::priority_queue<CodegenJob*, std::vector<CodegenJob*>, IsBriefer> waiting_;
   std::vector<std::thread> workers_;
   size_t busy_workers_ = 0;
   bool is_closed_ = false;

@@ -19,7 +19,8 @@ class MachinePass(Generic[AnyMachine]):
         self, function: Callable[[Module, AnyMachine], bool], default: Callable[[], AnyMachine]
     ) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._default = function, default
+        self._function = function
+        self._default = functools.cache(default) if isinstance(default, type) else default
 
     def __call__(self, module: Module, machine: Machine | None = None) -> bool:
         default = self._default()

@@ -23,7 +23,7 @@ cdef extern from "codegen_queue.h" namespace "xla_py" nogil:
         CodegenQueue(const Llvm&) except +
         bint Add(string, bint) except +
         void StartWorker(Generators) except +
-        bint RunLatest(Generators)
+        bint RunOne(Generators)
         void Close()
         size_t size()
         const CodegenJob& job(size_t)
@@ -50,11 +50,11 @@ cdef class Queue:
     def start_worker(self, uintptr_t thorough, uintptr_t quick):
         self.queue.StartWorker(Generators(<void*>thorough, <void*>quick))
 
-    def run_latest(self, uintptr_t thorough, uintptr_t quick):
+    def run_one(self, uintptr_t thorough, uintptr_t quick):
         cdef bint ran
         cdef Generators generators = Generators(<void*>thorough, <void*>quick)
         with nogil:
-            ran = self.queue.RunLatest(generators)
+            ran = self.queue.RunOne(generators)
         return ran
 
     def close(self):

@@ -24,20 +24,23 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream to `path`. A file there stays as it was unless all the writing succeeds."""
     try:
-        if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+        exists = os.path.exists(path)
+        if exists and not path.is_file():  # A device or a pipe must not be replaced.
             with path.open("wb") as stream:
                 yield stream
             return
-        target = path.resolve()
-        stem = os.fsdecode(os.fsencode(target.name)[:_LONGEST_STEM])
-        draft = target.with_name(f".{stem}.{os.urandom(6).hex()}.tmp")
+        target = os.fspath(path.resolve() if os.path.islink(path) else path)
+        folder, name = os.path.split(target)
+        stem = os.fsdecode(os.fsencode(name)[:_LONGEST_STEM])
+        draft = os.path.join(folder, f".{stem}.{os.urandom(6).hex()}.tmp")
         try:
-            with draft.open("xb") as stream:
-                if target.exists():  # A private file must stay private.
+            with open(draft, "xb") as stream:
+                if exists:  # A private file must stay private.
                     shutil.copymode(target, draft)
                 yield stream
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            os.replace(draft, target)
+        except BaseException:
+            Path(draft).unlink(missing_ok=True)
+            raise
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error

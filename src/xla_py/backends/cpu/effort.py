@@ -16,6 +16,7 @@ from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.iteration import HEROES, UPDATES, loops_of
+from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.machine import costs
 from xla_py.passes.planning.plan import Conditional, Launch, Parts, Step, While
 
@@ -23,6 +24,7 @@ UNNOTICED_SHARE = 0.005
 """Of the time of a module, a loop's trip or a branch: what each of the cheap efforts may add."""
 
 _FEW_TRIPS = 4
+_TILE_SIZES: dict[type, int] = {Transform: 60, Contract: 40, ops.Reduce: 10}
 
 
 class Effort(enum.Enum):
@@ -75,6 +77,12 @@ def choose_efforts(
 
     visit(steps, machine.launch_ns)  # A call from Python takes many times as long.
     return efforts
+
+
+def code_size(fused: Computation, machine: Cpu) -> float:
+    """A rough guess, in instructions. A hero's tile repeats its body."""
+    body = sum(costs.price(machine, node) for node in fused)
+    return body + _TILE_SIZES.get(type(loops_of(fused).leader), 0)
 
 
 def _beyond(added: Mapping[Spec, float], budget: float) -> Iterator[Spec]:

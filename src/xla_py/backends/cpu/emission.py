@@ -48,7 +48,7 @@ class Batch(ExitStack):
     def finish(self) -> list[bytes]:
         """An object for each text."""
         own = self._borrow()
-        while self._queue.run_latest(*own):
+        while self._queue.run_one(*own):
             pass
         self._queue.close()
         return self._queue.objects()

@@ -16,6 +16,7 @@ from typing import Any
 from llvmlite.binding import llvm_version_info
 
 from xla_py.passes.rules import RuleSet
+from xla_py.runtime._addresses import addresses_of_values
 from xla_py.support.release import release_digest
 
 _PACKAGES = (
@@ -52,6 +53,7 @@ class _Foreign(Exception):
 class _Snapshot:
     def __init__(self) -> None:
         self._values = _values()
+        self._spaces, self._addresses = [space for space, _ in _namespaces()], b""
         definitions = list(chain.from_iterable(self._values))
         tables = {id(x): x for x in definitions if isinstance(x, list | dict | RuleSet)}.values()
         self._rule_sets = [table for table in tables if isinstance(table, RuleSet)]
@@ -73,9 +75,18 @@ class _Snapshot:
     def is_current(self) -> bool:
         """Every compile asks. Containers compare quickly while they hold the very same objects."""
         try:
-            return _values() == self._values and self._mutable() == self._copies
+            return self._has_same_values() and self._mutable() == self._copies
         except (TypeError, ValueError):  # Two arrays have no one answer.
             return False
+
+    def _has_same_values(self) -> bool:
+        """Touching thousands of cold objects takes a millisecond, so their addresses come first."""
+        if (addresses := addresses_of_values(self._spaces)) != self._addresses:
+            if (values := _values()) != self._values:
+                return False
+            # Holding the objects keeps others from taking their addresses.
+            self._values, self._addresses = values, addresses
+        return True
 
 
 _snapshot: _Snapshot | None = None

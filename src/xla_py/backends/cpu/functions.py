@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xla_py.backends.cpu.effort import Effort, choose_efforts
+from xla_py.backends.cpu.effort import Effort, choose_efforts, code_size
 from xla_py.backends.cpu.kernel_cache import KernelCache
 from xla_py.backends.cpu.kernels import Code, Spec, write_code
 from xla_py.backends.cpu.machine import Cpu
@@ -84,8 +84,9 @@ class Functions:
             if instance := instances.get(spec.fused):
                 called[fusion] = spec._replace(fused=instance.template)
         efforts = choose_efforts(plan.steps, called, machine)
-        # LLVM has the most to do for the thorough ones, so it gets them first.
-        for fusion, spec in sorted(called.items(), key=lambda item: efforts[item[1]].is_quick):
+        # What LLVM takes longest over goes first, so that its threads end together.
+        ranks = {spec: (e.is_quick, -code_size(spec.fused, machine)) for spec, e in efforts.items()}
+        for fusion, spec in sorted(called.items(), key=lambda item: ranks[item[1]]):
             callee, instance = self._callee(spec, efforts[spec]), instances.get(fusion.calls)
             self.callees[fusion] = callee._replace(numbers=instance.numbers) if instance else callee
         for fusion, spec in inlined.items():

@@ -164,6 +164,10 @@ class Cpu(Machine):
         """A matrix of this size does not stay in the second cache."""
         return 2 * self.l2_bytes
 
+    def __hash__(self) -> int:
+        """Every compile looks it up, and there are a hundred fields."""
+        return hash((self.target.cpu, self.cores))
+
     @property
     def wave_bytes(self) -> int:
         """Kernels that touch more between them would push one another's data out of the caches."""

@@ -45,8 +45,8 @@ _MAX_UPDATES = 16
 @for_machine(Machine)
 def fuse_rows(module: Module, machine: Machine) -> bool:
     """Wraps every fusion, alone or with others, in a `blocks` kernel."""
-    shared, alone = Grouping(machine), Grouping(replace(machine, cores=1))
-    serial = set(on_one_core(module))
+    shared, serial = Grouping(machine), set(on_one_core(module))
+    alone = Grouping(replace(machine, cores=1)) if serial else shared
     return rewrite_control_flow(
         module, lambda each: _group(each, alone if each in serial else shared)
     )

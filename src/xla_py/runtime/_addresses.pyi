@@ -1,0 +1,3 @@
+from typing import Any
+
+def addresses_of_values(tables: list[dict[str, Any]]) -> bytes: ...
