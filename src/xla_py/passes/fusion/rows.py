@@ -37,6 +37,9 @@ from xla_py.support.units import size as size_text
 _SLOW_READER = 24
 """It takes so many times as long as reading the array does."""
 
+_ROOM_FOR_LARGE_ARRAYS = 8
+"""Cutting a long formula in two stores a hundred arrays, which is worse than a slower compile."""
+
 _MAX_UPDATES = 16
 """A chain of updates is followed so far back, which keeps the pass linear."""
 
@@ -211,7 +214,8 @@ def _merge(
     rows = math.gcd(producer.rows, reader.rows, *(edge.rows for edge in between))
     widest = max(producer.widest, reader.widest, *(edge.nbytes for edge in between))
     grains, arrays = producer.grains + reader.grains, len(producer.read) + len(reader.read)
-    if len(grains) > machine.max_kernel_fusions or arrays > machine.max_kernel_arrays:
+    room = _ROOM_FOR_LARGE_ARRAYS if widest > machine.l1_bytes else 1
+    if len(grains) > room * machine.max_kernel_fusions or arrays > room * machine.max_kernel_arrays:
         return "the kernel is full"
     if not producer.read.isdisjoint(reader.outdated):
         return "an update could no longer be in place"
