@@ -31,13 +31,12 @@ RULES = RuleSet()
 @for_machine(current_cpu)
 def lower_products(module: Module, machine: Cpu) -> bool:
     """Picks each product's vector dimension, packs operands with `copy`, and splits long sums."""
-    nodes = [node for computation in module.computations for node in computation]
-    if not any(isinstance(node, ops.Dot | ops.Convolution) for node in nodes):
-        return False
     given = (x for x in module.entry if isinstance(x, ops.Parameter | ops.Constant))
     fits = sum(node.shape.nbytes for node in given) <= machine.l3_bytes // 2
     machine, changed = replace(machine, keeps_arguments=fits), False
-    loops = [node for node in nodes if isinstance(node, ops.While)]
+    loops = [
+        x for computation in module.computations for x in computation if isinstance(x, ops.While)
+    ]
     serial = set(on_one_core(module)) if loops else ()
     for loop in loops:
         trips = min(trip_count(loop) or LIKELY_TRIPS, LIKELY_TRIPS)
