@@ -341,7 +341,7 @@ void ForBlocks(const Team& team, Axis axis, bool in_lanes, const Body& body) {
   const int64_t size = axis.n * axis.inner;
   int64_t block = Grain(kBlockElements, size);
   if (size <= 2 * kLongestLine || (in_lanes && axis.inner == 1)) {
-    block = CeilDiv(block, 16) * 16;  // Whole tiles.
+    block = team.Finer(CeilDiv(block, 16) * 16, axis.outer, 16);  // Whole tiles.
   }
   const bool share_blocks = size > 4 * kBlockElements && axis.outer < 2 * team.size();
   const bool alone = share_blocks || axis.outer <= block;

@@ -263,7 +263,8 @@ void LineTransform<T>::Run(const Team& team, const LineJob<T>& job) const {
   constexpr int64_t kMaxLanes = 64 / sizeof(T);
   const int64_t n = n_, lines = job.counts[0] * job.counts[1] * job.counts[2];
   const bool from_real = job.kind == job.kFromReal, to_real = job.kind == job.kToReal;
-  team.ForRanges(lines, kMaxLanes * Grain(8192, kMaxLanes * n), [&](int64_t begin, int64_t end) {
+  const int64_t grain = team.Finer(kMaxLanes * Grain(8192, kMaxLanes * n), lines, kMaxLanes);
+  team.ForRanges(lines, grain, [&](int64_t begin, int64_t end) {
     const int64_t spare = std::max<int64_t>(job.factors.planes.re ? n : 0, 2 * spectrum_.size());
     const auto memory = team.Allocate<T>(2 * (n + 1 + spare) * kMaxLanes);
     Vectorized([&](auto bytes) {

@@ -44,6 +44,13 @@ class Team {
     return call_.Allocate<T>(std::max<int64_t>(count, 1));
   }
 
+  // For work that is worth sharing anyway: a grain down to a quarter as large, and a multiple of
+  // `unit`, if threads would otherwise get none.
+  int64_t Finer(int64_t grain, int64_t count, int64_t unit) const {
+    if (count <= grain) return grain;
+    return std::min(grain, CeilDiv(std::max(CeilDiv(count, size_), grain / 4), unit) * unit);
+  }
+
   // Runs `body(begin, end)` on ranges that cover [0, count) and start at multiples of `grain`.
   // How many grains a range has depends on the threads; results must not.
   void ForRanges(int64_t count, int64_t grain, Ranges body) const;

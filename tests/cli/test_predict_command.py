@@ -2,12 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import xla_py
 from xla_py.backends.cpu import current_cpu
-from xla_py.backends.cpu.profiling.predicting import Prediction, Work
+from xla_py.backends.cpu.profiling.predicting import Prediction, Work, predict
 from xla_py.cli import main
 
 MACHINE = current_cpu()
@@ -49,3 +50,10 @@ def test_a_large_copy_is_shared_out(tmp_path):
         "kernels"
     ]
     assert copy["blocks"] > 1
+
+
+def test_the_librarys_own_forks_count():
+    text = "x = c64[512,512] parameter(0)  y = c64[512,512] fft(x), fft_type=FFT, fft_length={512}"
+    report = predict(text, [np.ones((512, 512), np.complex64)], 32, seconds=0)
+    assert max(len(each.blocks) for each in report.kernels if each.name == "xla_py.fft") >= 16
+    assert report.efficiency_on(32) <= report.ceiling_on(32) < 1

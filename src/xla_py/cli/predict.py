@@ -55,6 +55,7 @@ def predict(
             {
                 "work_seconds": report.work,
                 "predicted_span_seconds": report.span,
+                "efficiency_that_forks_allow": report.ceiling_on(cores),
                 "cores": [dict(zip(by_count, row, strict=True)) for row in counts],
                 "kernels": [dict(zip(by_kernel, row, strict=True)) for row in kernels],
             }
@@ -76,6 +77,7 @@ def predict(
         ),
     )
     click.echo(
-        f"Work {duration(report.work)}, predicted span {duration(report.span)}. The prediction "
-        "takes custom calls to be serial, and memory to keep up."
+        f"Work {duration(report.work)}, predicted span {duration(report.span)}. On {cores} cores, "
+        f"its forks allow an efficiency of {report.ceiling_on(cores):.0%} at most.\n"
+        "The prediction takes your own custom calls to be serial, and memory to keep up."
     )

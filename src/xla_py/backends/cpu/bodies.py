@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xla_py.backends.cpu.registers import Slot, padding_of
 from xla_py.kernel.llvm.function import FENCE, STORES_PER_FENCE, UNLIKELY
 
 # Offsets in XlaPyContext, and a status, from xla_py/context.h.
-PARALLEL_FOR, CONSTANTS, CALL_SITES, CANCEL = 0, 8, 16, 24
+PARALLEL_FOR, CONSTANTS, CALL_SITES, CANCEL, WORKERS = 0, 8, 16, 24, 32
 CANCELLED = 2
 
 FRAME = ("context", "arguments", "results", "scratch")
@@ -91,6 +92,18 @@ class Body:
     def is_cancelled(self, flag: str | None = None) -> str:
         flag = flag or self.load_pointer("%context", CANCEL)
         return self.value(f"icmp ne i32 {self.value(f'load volatile i32, ptr {flag}')}, 0")
+
+    @contextmanager
+    def with_pool(self, parallel_for: str, workers: int) -> Iterator[None]:
+        """Inside, the context has these in place of its own."""
+        fields = {PARALLEL_FOR: ("ptr", parallel_for), WORKERS: ("i32", workers)}
+        restoring = []
+        for offset, (type, value) in fields.items():
+            field = self.offset("%context", offset)
+            restoring.append(f"store {type} {self.value(f'load {type}, ptr {field}')}, ptr {field}")
+            self.lines.append(f"store {type} {value}, ptr {field}")
+        yield
+        self.lines += restoring
 
     def count_stores(self, count: int) -> None:
         self._stores += count

@@ -9,40 +9,35 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-import numpy as np
-
 from xla_py.backends.cpu.bodies import CALL_SITES, CANCEL, CANCELLED, FRAME, PARALLEL_FOR, Body
 from xla_py.backends.cpu.effort import Effort
 from xla_py.backends.cpu.functions import Callee
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.places import Places
 from xla_py.backends.cpu.probes import Probe, Probes
-from xla_py.backends.cpu.registers import Slot, private_slots, slot_of
 from xla_py.backends.cpu.waves import Wave, Waves
-from xla_py.backends.cpu.weights import Origin, hint_of, keepable_fusions
+from xla_py.backends.cpu.weights import hint_of
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import outputs_of
-from xla_py.hlo.types import Array
+from xla_py.hlo.ops.targets import is_library_target
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.passes.fusion.wrapping import Result, result_of, results_of
-from xla_py.passes.planning.arena import ALIGNMENT, Request, pack
 from xla_py.passes.planning.plan import (
     Call,
     Conditional,
     Launch,
-    LiveArray,
     Move,
     Parts,
     Plan,
-    Space,
     Step,
     While,
     without_void_moves,
 )
 from xla_py.runtime.loading.jit import ENTRY_SYMBOL
 
-_SKIPPED, _WORKER_BYTES = "@skipped", "@worker_bytes"
+_SKIPPED = "@skipped"
 
 _DECLARATIONS = """\
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
@@ -62,37 +57,24 @@ class EntryWriter:
         entry: Computation,
     ) -> None:
         self.call_sites: list[ops.CustomCall] = []
-        self.constants: list[Array] = []
-        self.worker_bytes = 0
-        self._plan = plan
         self._callees, self._machine = callees, machine
         self.loops = 0
         self.shared: list[str] = [_DECLARATIONS]
         self.tasks: list[str] = []
         self.control: list[str] = []
         self._probes = probes
-        self._constant_numbers: dict[int, int] = {}
-        self._constant_names: dict[int, str] = {}
-        self._data_names: dict[bytes, str] = {}
-        kept = keepable_fusions(plan, entry, machine)
-        self.packings = tuple(each.packing for each in kept.values())
-        self._kept: dict[Origin, int] = {}
-        """The number of a packing, by its fusion and by its result."""
-        for number, (fusion, each) in enumerate(kept.items()):
-            self._kept[fusion] = self._kept[each.array or fusion] = number
-        if kept:
-            self.constants.append(np.zeros((len(kept), 2), np.uintp))
-        self._place_constants()
+        self._places = places = Places(plan, machine, entry)
+        self.constants, self.packings = places.constants, places.packings
         self._loop_depth, self._waves = 0, Waves(plan, machine)
         self._within: Instruction | None = None
         """The `parts` whose plan is being written."""
         body = Body()
         with self._timed(entry.root, body):
             self._steps(plan.steps, body)
-        if kept or self.tasks:
+        if places.kept or self.tasks:
             self.shared.append(f"define internal void {_SKIPPED}() #1 {{\nret void\n}}")
-        if self.worker_bytes:
-            self.shared.append(f"{_WORKER_BYTES} = private constant i64 {self.worker_bytes}")
+        self.worker_bytes = places.worker_bytes
+        self.shared += places.definitions()
         if probes:
             self.shared.append(probes.finish())
             self.constants.append(probes.log)
@@ -104,47 +86,6 @@ class EntryWriter:
         self.control.append(
             f"define i32 @{ENTRY_SYMBOL}({parameters}) #0 {{\n{body}\nret i32 0\n}}"
         )
-
-    def _address(self, value: LiveArray, body: Body) -> str:
-        return self._kept_or(value, self._planned_address(value, body), body)
-
-    def _kept_or(self, array: Origin, otherwise: str, body: Body) -> str:
-        if array not in self._kept:
-            return otherwise
-        memory = body.load_pointer(body.constant(0), 16 * self._kept[array])
-        return body.unless_null(memory, f"ptr {memory}", f"ptr {otherwise}")
-
-    def _filled(self, array: Origin, body: Body) -> str:
-        """Where an earlier call has left it, or else null."""
-        return body.load_pointer(body.constant(0), 16 * self._kept[array] + 8)
-
-    def _planned_address(self, value: LiveArray, body: Body) -> str:
-        assert value.place is not None
-        space, number = value.place
-        for slot in self._slots_of([value], body):
-            return body.slots[slot]
-        if space is Space.ARENA:
-            return body.offset("%scratch", number)
-        if space is not Space.CONSTANT:
-            table = "%arguments" if space is Space.ARGUMENT else "%results"
-            return body.load_pointer(table, 8 * number)
-        return self._constant_names.get(number) or body.constant(self._constant_numbers[number])
-
-    def _place_constants(self) -> None:
-        """Small ones go into the object, and the host holds the rest."""
-        for number, array in enumerate(self._plan.constants):
-            if array.nbytes > self._machine.inline_constant_bytes:
-                self._constant_numbers[number] = len(self.constants)
-                self.constants.append(np.ascontiguousarray(array))
-            else:
-                self._constant_names[number] = self._in_object(array.tobytes())
-
-    def _in_object(self, data: bytes) -> str:
-        if data not in self._data_names:
-            name = self._data_names[data] = f"@constant{len(self._data_names)}"
-            contents = f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in data)
-            self.shared.append(f'{name} = private constant {contents}", align 16')
-        return self._data_names[data]
 
     @contextmanager
     def _timed(
@@ -175,18 +116,22 @@ class EntryWriter:
                 case Launch():
                     self._launch(step, body)
                 case Call():
-                    spilled = self._in_arena(step.buffers, step.buffers, body)
-                    with spilled, self._timed(step.custom_call, body):
+                    spilled = self._places.in_arena(step.buffers, step.buffers, body)
+                    with (
+                        spilled,
+                        self._timed(step.custom_call, body),
+                        self._timed_forks(step, body),
+                    ):
                         self._call(step, body)
                 case Move():
                     self._move(step, body)
                 case While():
-                    with self._in_registers(step, body):
+                    with self._places.in_registers(step, body):
                         self._while(step, body)
                 case Conditional():
                     self._conditional(step, body)
                 case Parts():
-                    spilled = self._in_arena(step.operands, step.results, body)
+                    spilled = self._places.in_arena(step.operands, step.results, body)
                     with spilled, self._timed(step.node, body):
                         self._parts(step, body)
 
@@ -204,46 +149,36 @@ class EntryWriter:
         def run_one(task: Body) -> None:
             number = task.alloca(8)
             task.lines.append(f"store i64 %block, ptr {number}")
-            arguments = task.table([*(self._address(x, task) for x in step.operands), number])
+            arguments = task.table([*(self._places.of(x, task) for x in step.operands), number])
             starts = (f"mul i64 %block, {x.nbytes // step.node.count}" for x in step.results)
             pairs = zip(step.results, map(task.value, starts), strict=True)
-            results = task.table([task.offset(self._address(x, task), at) for x, at in pairs])
+            results = task.table([task.offset(self._places.of(x, task), at) for x, at in pairs])
             worker = task.value("inttoptr i64 %worker to ptr")  # For timers.
-            frame = task.table(["%context", arguments, results, self._own(task, "%worker"), worker])
+            frame = task.table(
+                ["%context", arguments, results, self._places.own(task, "%worker"), worker]
+            )
             with self._timed(step.node, task, "%worker", step.node):
                 status = task.value(f"call i32 {self._one_part(step)}(ptr {frame})")
             failed = task.value(f"icmp ne i32 {status}, 0")
-            shared = self._address(step.status, task)
+            shared = self._places.of(step.status, task)
             # A task is one basic block, so success is stored too, where nobody looks.
             place = task.value(f"select i1 {failed}, ptr {shared}, ptr {number}")
             task.lines.append(f"store atomic i32 {status}, ptr {place} monotonic, align 4")
 
-        status = self._address(step.status, body)
+        status = self._places.of(step.status, body)
         body.lines.append(f"store i32 0, ptr {status}")
         self._fork(self._task(run_one), step.node.count, body)
         body.check(f"load i32, ptr {status}")
 
     def _one_part(self, step: Parts) -> str:
-        """Its whole scratch lies in what a worker of ours has to itself."""
-        plan, worker_bytes = self._plan, self.worker_bytes
-        self._plan, self._within, self.worker_bytes = step.plan, step.node, 0
-        name = self._outlined(step.plan.steps)
-        self.worker_bytes = max(
-            worker_bytes, step.plan.arena_bytes + self.worker_bytes + 2 * ALIGNMENT
-        )
-        self._plan, self._within = plan, None
+        self._within = step.node
+        with self._places.inside(step.plan):
+            name = self._outlined(step.plan.steps)
+        self._within = None
         return name
 
-    def _own(self, body: Body, worker: str) -> str:
-        """A worker's own memory. A strided load may read a few elements to either side of it."""
-        own = body.offset("%scratch", self._plan.arena_bytes + ALIGNMENT)
-        if worker == "0":
-            return own
-        each = body.value(f"load i64, ptr {_WORKER_BYTES}")
-        return body.offset(own, body.value(f"mul i64 {worker}, {each}"))
-
     def _call(self, step: Call, body: Body) -> None:
-        table = body.table([self._address(value, body) for value in step.buffers])
+        table = body.table([self._places.of(value, body) for value in step.buffers])
         site = body.load_pointer(
             body.load_pointer("%context", CALL_SITES), 8 * len(self.call_sites)
         )
@@ -259,7 +194,7 @@ class EntryWriter:
         self._loop_depth += 1
         self.loops += 1
         self._steps(step.condition, body)
-        predicate = body.value(f"load i8, ptr {self._address(step.predicate, body)}")
+        predicate = body.value(f"load i8, ptr {self._places.of(step.predicate, body)}")
         holds = body.value(f"icmp ne i8 {predicate}, 0")
         body.lines += (f"br i1 {holds}, label %{repeat}, label %{done}", f"{repeat}:")
         body.return_if(body.is_cancelled(cancel), CANCELLED)
@@ -270,7 +205,7 @@ class EntryWriter:
     def _conditional(self, step: Conditional, body: Body) -> None:
         labels, done = [body.label() for _ in step.branches], body.label()
         type = "i8" if step.is_predicate else "i32"
-        selector = body.value(f"load {type}, ptr {self._address(step.selector, body)}")
+        selector = body.value(f"load {type}, ptr {self._places.of(step.selector, body)}")
         # False is the second branch, and an index out of range the last.
         default, numbered = (
             (labels[0], labels[1:]) if step.is_predicate else (labels[-1], labels[:-1])
@@ -287,7 +222,7 @@ class EntryWriter:
         nbytes, block_bytes = step.source.nbytes, self._machine.move_block_bytes
 
         def copy(body: Body, start: int | str, size: int | str) -> None:
-            source, target = (body.offset(self._address(value, body), start) for value in step)
+            source, target = (body.offset(self._places.of(value, body), start) for value in step)
             body.copy(target, source, size)
 
         def copy_block(task: Body) -> None:
@@ -305,10 +240,18 @@ class EntryWriter:
             self._fork(self._task(copy_block), blocks, body)
 
     def _timed_move(self, blocks: int, body: Body) -> AbstractContextManager[None]:
-        if not self._probes or self._probes.moves is None:
+        if not self._probes or not self._probes.is_for_sharing:
             return nullcontext()
         self._probes.moves[stand_in := ops.Tuple(name="copy")] = blocks
         return self._timed(stand_in, body)
+
+    def _timed_forks(self, step: Call, body: Body) -> AbstractContextManager[None]:
+        is_ours = is_library_target(step.custom_call.custom_call_target)
+        if not (self._probes and self._probes.is_for_sharing and is_ours) or self._within:
+            return nullcontext()
+        pool, text = self._probes.timing_pool(step.custom_call, len(self.constants))
+        self.shared.append(text)
+        return body.with_pool(pool, self._machine.cores)
 
     def _launch(self, step: Launch, body: Body) -> None:
         with self._timed(step.kernel, body):
@@ -318,13 +261,13 @@ class EntryWriter:
         if self._is_inlined(step):
             self._block(step, body, "0", "0")
             return
-        with self._in_arena(step.operands, step.results, body):
+        with self._places.in_arena(step.operands, step.results, body):
             if step.kernel.blocks == 1:
                 self._block(step, body, "0", "0")
                 return
             blocks = str(step.kernel.blocks)
             if self._is_kept(step):
-                filled = self._filled(step.kernel.fusions[0], body)
+                filled = self._places.filled(step.kernel.fusions[0], body)
                 blocks = body.unless_null(filled, "i64 0", f"i64 {blocks}")
             self._fork(self._task_of(step), blocks, body)
 
@@ -333,7 +276,7 @@ class EntryWriter:
 
     def _is_kept(self, launch: Launch) -> bool:
         first, *others = launch.kernel.fusions
-        return first in self._kept and not others
+        return first in self._places.kept and not others
 
     def _may_join(self, launch: Launch) -> bool:
         """One that is kept mostly has nothing to do."""
@@ -361,41 +304,8 @@ class EntryWriter:
             )
         operands = [array for launch in wave.launches for array in launch.operands]
         results = [array for launch in wave.launches for array in launch.results]
-        with self._in_arena(operands, results, body):
+        with self._places.in_arena(operands, results, body):
             self._fork(self._defined(task), slices, body)
-
-    @contextmanager
-    def _in_registers(self, loop: While, body: Body) -> Iterator[None]:
-        """Gives a function's outermost loop variables for its small arrays."""
-        if body.slots:
-            yield
-            return
-        body.slots = {
-            slot: body.array(slot[1]) for slot in sorted(private_slots(loop, self._machine))
-        }
-        for slot in body.slots:
-            body.fetch(slot)
-        yield
-        for slot in self._slots_of(loop.carried, body):
-            body.spill(slot)
-        body.slots = {}
-
-    @contextmanager
-    def _in_arena(
-        self, read: Sequence[LiveArray], written: Sequence[LiveArray], body: Body
-    ) -> Iterator[None]:
-        """A variable whose address went to another function could not stay in registers."""
-        for slot in self._slots_of(read, body):
-            body.spill(slot)
-        slots, body.slots = body.slots, {}
-        yield
-        body.slots = slots
-        for slot in self._slots_of(written, body):
-            body.fetch(slot)
-
-    def _slots_of(self, values: Sequence[LiveArray], body: Body) -> list[Slot]:
-        slots = (slot_of(value, self._machine) for value in (values if body.slots else ()))
-        return [slot for slot in dict.fromkeys(slots) if slot and slot in body.slots]
 
     def _task_of(self, launch: Launch) -> str:
         return self._task(lambda task: self._block(launch, task, "%block", "%worker"))
@@ -438,26 +348,29 @@ class EntryWriter:
         kernel = step.kernel
         pointers: dict[Result, str] = {}
         for parameter, value in zip(kernel.calls.parameters, step.operands, strict=True):
-            pointers[parameter, 0] = self._address(value, body)
+            pointers[parameter, 0] = self._places.of(value, body)
         for output, value in zip(outputs_of(kernel.calls), step.results, strict=True):
-            pointers[result_of(output)] = self._address(value, body)
+            pointers[result_of(output)] = self._places.of(value, body)
 
         fusions = kernel.fusions
-        slabs = _slabs(fusions, pointers, kernel.rows, kernel.block_rows)
-        for result, slab in self._place_slabs(slabs, body, block, worker).items():
-            pointers[result] = self._kept_or(result[0], slab, body)
+        for result, slab in self._places.of_slabs(kernel, pointers, body, block, worker).items():
+            pointers[result] = self._places.kept_or(result[0], slab, body)
 
         for fusion in fusions:
             callee, outputs = self._callees[fusion], [pointers[x] for x in results_of(fusion)]
             operands = [pointers[result_of(operand)] for operand in fusion.operands]
-            if self._kept and (hint := hint_of(step, fusion)) and hint.panels in self._kept:
-                filled, source = self._filled(hint.panels, body), operands[hint.number]
+            if (
+                self._places.kept
+                and (hint := hint_of(step, fusion))
+                and hint.panels in self._places.kept
+            ):
+                filled, source = self._places.filled(hint.panels, body), operands[hint.number]
                 operands[hint.number] = body.unless_null(filled, f"ptr {filled}", f"ptr {source}")
-            operands += map(self._in_object, callee.numbers)
+            operands += map(self._places.in_object, callee.numbers)
             arguments = "".join(f", ptr {pointer}" for pointer in operands + outputs)
             function = self._function(callee, outputs, body)
-            if fusion in self._kept:
-                filled = self._filled(fusion, body)
+            if fusion in self._places.kept:
+                filled = self._places.filled(fusion, body)
                 function = body.unless_null(filled, f"ptr {_SKIPPED}", f"ptr {function}")
             inlining = " alwaysinline" if callee.plain.effort is Effort.INLINED else ""
             with self._timed(fusion, body, worker, kernel):
@@ -474,33 +387,3 @@ class EntryWriter:
             bits = body.value(f"or i64 {bits}, {body.value(f'ptrtoint ptr {pointer} to i64')}")
         is_aligned = body.value(f"icmp eq i64 {body.value(f'and i64 {bits}, {CACHE_LINE - 1}')}, 0")
         return body.value(f'select i1 {is_aligned}, ptr @"{callee.streaming.name}", ptr {plain}')
-
-    def _place_slabs(
-        self, slabs: dict[Result, Request], body: Body, block: str, worker: str
-    ) -> dict[Result, str]:
-        small = self._machine.register_array_bytes
-        if block == "0" and all(slab.nbytes <= small for slab in slabs.values()):
-            return {result: body.array(slab.nbytes) for result, slab in slabs.items()}
-        offsets, size = pack(list(slabs.values()))
-        self.worker_bytes = max(self.worker_bytes, size + 2 * ALIGNMENT)
-        own, pointers = self._own(body, worker), {}
-        for (result, slab), offset in zip(slabs.items(), offsets, strict=True):
-            # Fusions index whole arrays, so point to where this one would start.
-            start = body.offset(own, offset)
-            pointers[result] = body.offset(start, body.value(f"mul i64 {block}, {-slab.nbytes}"))
-        return pointers
-
-
-def _slabs(
-    fusions: Sequence[Instruction], placed: dict[Result, str], rows: int, block_rows: int
-) -> dict[Result, Request]:
-    """One block's share of each array that lives only inside a kernel."""
-    slabs: dict[Result, Request] = {}
-    for time, fusion in enumerate(fusions):
-        for result in map(result_of, fusion.operands):
-            if result in slabs:
-                slabs[result] = slabs[result]._replace(end=time)
-        for result, (_, shape) in zip(results_of(fusion), fusion.shape.leaves(), strict=True):
-            if result not in placed:
-                slabs[result] = Request(shape.nbytes // rows * block_rows, time, time)
-    return slabs

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xla_py.backends.cpu.bodies import CONSTANTS
 from xla_py.backends.cpu.waves import Wave
+from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.types import Array
 
@@ -38,10 +40,13 @@ class Probes:
     """Each worker has a row of the log: a count, its events, then ticks and calls by probe."""
 
     def __init__(self, workers: int, is_for_sharing: bool = False) -> None:
-        """To see how cores would share the work, it times moves too, and a part only as a whole."""
-        self._is_for_sharing = is_for_sharing
-        self.moves: dict[Instruction, int] | None = {} if is_for_sharing else None
+        """To see how cores would share the work, it times moves and the library's forks too, and a
+        part only as a whole."""
+        self.is_for_sharing = is_for_sharing
+        self.moves: dict[Instruction, int] = {}
         """A stand-in for each copy between buffers that threads share, and its blocks."""
+        self.forks: dict[Instruction, Instruction] = {}
+        """A stand-in for the forks of each call of the library, and that call."""
         self.probes: list[Probe] = []
         self.waves: list[Wave] = []
         """Their kernels run one by one under timers, but otherwise side by side."""
@@ -49,10 +54,39 @@ class Probes:
 
     def add(self, probe: Probe) -> int | None:
         """Its number, if it is wanted."""
-        if probe.within and self._is_for_sharing:
+        if probe.within and self.is_for_sharing:
             return None
         self.probes.append(probe)
         return len(self.probes) - 1
+
+    def timing_pool(self, call: ops.CustomCall, log: int) -> tuple[str, str]:
+        """The name and text of a `parallel_for` that times each block. `log` numbers a constant."""
+        self.forks[fork := ops.Tuple(name=call.custom_call_target)] = call
+        whole, block = self.add(Probe(fork, None, None)), self.add(Probe(fork, fork, None))
+        text = f"""\
+define internal void @pool{whole}(ptr %context, ptr %task, ptr %closure, i64 %blocks) #0 {{
+entry:
+%field = getelementptr i8, ptr %context, i64 {CONSTANTS}
+%constants = load ptr, ptr %field
+%constant = getelementptr ptr, ptr %constants, i64 {log}
+%log = load ptr, ptr %constant
+%start = call i64 @llvm.readcyclecounter()
+br label %test
+test:
+%block = phi i64 [0, %entry], [%next, %run]
+%more = icmp slt i64 %block, %blocks
+br i1 %more, label %run, label %done
+run:
+%next = add i64 %block, 1
+%begun = call i64 @llvm.readcyclecounter()
+call void %task(ptr %closure, i64 %block, i64 %next, i64 0)
+call void @record(ptr %log, i64 0, i64 {block}, i64 %begun)
+br label %test
+done:
+call void @record(ptr %log, i64 0, i64 {whole}, i64 %start)
+ret void
+}}"""
+        return f"@pool{whole}", text
 
     def finish(self) -> str:
         """Makes the log, and gives the LLVM function that writes to it."""

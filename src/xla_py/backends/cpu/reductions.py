@@ -83,5 +83,8 @@ def split_long_scatter(node: ops.Scatter, machine: Cpu) -> Instruction | None:
         return split_scatter(node, pieces) if pieces >= 4 and is_small else None
     # Each piece has a whole array to fill and to read back, at a vector's pace.
     steps = updates.shape.size // min(window, -(-machine.tile_rows // 2))
-    pieces = min(machine.shared_blocks, steps // max(machine.row_run, 2 * node.operand.shape.size))
+    size = node.operand.shape.size
+    pieces = min(machine.shared_blocks, steps // max(machine.row_run, 2 * size))
+    if pieces >= 2:  # Some more of that is better than idle cores.
+        pieces = max(pieces, min(machine.cores, steps // max(machine.row_run, size // 2)))
     return split_scatter(node, 1 << pieces.bit_length() - 1) if pieces >= 2 else None

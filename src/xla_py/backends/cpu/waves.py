@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.hlo.iteration import loops_of
 from xla_py.passes.planning.plan import Launch, LiveArray, Place, Plan, Space, Step
 
 
@@ -108,4 +109,9 @@ class Waves:
 
 
 def _bytes_of(launch: Launch) -> int:
-    return sum(array.nbytes for array in (*launch.operands, *launch.results))
+    """A brief kernel may touch only one row of a scan's stack."""
+    sizes = [array.nbytes for array in (*launch.operands, *launch.results)]
+    if launch.kernel.blocks > 1:
+        return sum(sizes)
+    most = 8 * max(loops_of(fusion.calls).volume for fusion in launch.kernel.fusions)
+    return sum(min(size, most) for size in sizes)

@@ -22,6 +22,8 @@ from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.machine import Machine, costs
 from xla_py.passes.fusion.accesses import Accesses
 
+_LINE_BYTES = 64
+
 
 class Wish(NamedTuple):
     """How many of a fusion's parallel iterations a block should have."""
@@ -74,6 +76,9 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
             is_column = scatters_columns(loops.leader) and loops.leader.operand.dims[-1] >= 4 * run
             # The elements of a column share no cache line.
             least, best = (1, run // 8 + 1) if is_column else (-(-run // 2), 4 * run)
+            line = _LINE_BYTES // loops.leader.operand.element_type.itemsize
+            if not is_column and window % line == 0 and least * 2 <= window < least * machine.cores:
+                least = min(least, line)  # Twice the work, but for cores that would have none.
             return Wish(min(window, least) * updates, min(window, best) * updates)
     if not loops.reduced_axes:
         # A transposition wants whole square tiles, and any other map a run of vectors.
@@ -112,14 +117,14 @@ def blocks_needed(grains: Sequence[Grain], machine: Machine) -> int:
     return min(machine.cores, int(nanoseconds_of(grains) / machine.fork_ns))
 
 
-def _idle_share(blocks: int, machine: Machine) -> float:
+def _idle_share(blocks: int, cores: int) -> float:
     """The time that cores wait during the last turn of blocks, over the time that they work."""
-    return -blocks % (machine.cores if blocks > machine.cores else 2) / blocks
+    return -blocks % cores / blocks
 
 
 def ends_unevenly(grains: Sequence[Grain], blocks: int, machine: Machine) -> bool:
     """Whether many cores would wait for an eighth of the time, beyond what two more forks cost."""
-    waiting = (_idle_share(blocks, machine) - 1 / 8) * nanoseconds_of(grains) / machine.cores
+    waiting = (_idle_share(blocks, machine.cores) - 1 / 8) * nanoseconds_of(grains) / machine.cores
     return 2 < machine.cores < blocks and waiting > 2 * machine.fork_ns
 
 
@@ -143,6 +148,7 @@ def choose_block_rows(grains: Sequence[Grain], rows: int, machine: Machine) -> i
     ideal = max(1.0, rows / _ideal_blocks(grains, rows, machine))
     sizes = {rows, *(size for grain in grains for size in _clean_sizes(grain, rows, ideal))}
     weighty, nanoseconds = _significant(grains), nanoseconds_of(grains)
+    needed = max(2, min(machine.cores, int(nanoseconds / (2 * machine.fork_ns))))
     for grain in weighty:
         if isinstance(grain.accesses.loops.leader, ops.Scatter):
             # Cores that shared a narrow window would fight for its cache line at every update.
@@ -155,7 +161,8 @@ def choose_block_rows(grains: Sequence[Grain], rows: int, machine: Machine) -> i
         distance = abs(math.log2(size / ideal))
         short_last_block = rows % size != 0  # It needs code of its own.
         broken_tiles = max(2 * (share < least) + (share % least != 0) for share, least in shares)
-        last_turn = 4 * _idle_share(blocks, machine)
+        cores = machine.cores if blocks > machine.cores else needed
+        last_turn = 4 * min(_idle_share(blocks, cores), 1)
         mostly_overhead = 2 * (nanoseconds / blocks < machine.block_ns)
         return distance + short_last_block + broken_tiles + last_turn + mostly_overhead
 

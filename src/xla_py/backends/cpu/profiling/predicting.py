@@ -46,7 +46,7 @@ class Work:
     name: str
     launches: float
     blocks: Sequence[float]
-    """The seconds of each, in one launch. A custom call counts as one block."""
+    """The seconds of each, in one launch. A user's custom call counts as one block."""
 
     def seconds_on(self, cores: int, machine: Machine) -> float:
         """For all its launches. Each piece goes to the core that is free first."""
@@ -73,6 +73,11 @@ class Prediction:
 
     def efficiency_on(self, cores: int) -> float:
         return self.work / (cores * self.seconds_on(cores))
+
+    def ceiling_on(self, cores: int) -> float:
+        """The efficiency if its forks were its only loss."""
+        forks = sum(each.launches for each in self.kernels if len(each.blocks) > 1) * (cores > 1)
+        return self.work / (self.work + cores * forks * self.machine.fork_ns / 1e9)
 
     @property
     def work(self) -> float:
@@ -141,17 +146,21 @@ def _measured_work(probed: Probed, seconds: float, untimed: float) -> tuple[list
     tick = elapsed / entry[0]
     timer = max(elapsed - untimed, 0) / max(sum(calls for _, calls in totals), 1)
     spent: dict[Instruction, float] = defaultdict(float)
-    launches: Counter[Instruction] = Counter()
+    launches, inner = Counter[Instruction](), Counter[Instruction]()
     for (node, owner, _), (ticks, calls) in zip(probes.probes[1:], totals, strict=True):
         if owner is None:  # Half of its own timer lies outside it.
             spent[node] += ticks * tick - calls * timer / 2
             launches[node] += calls
         else:
             spent[owner] -= calls * timer
-    works, moves = {}, probes.moves or {}
+            inner[owner] += calls
+    works, counts = {}, dict(probes.moves)
+    for fork, call in probes.forks.items():  # Its blocks are taken to be alike.
+        spent[call] -= spent[fork] + (inner[fork] + launches[fork]) * timer
+        counts[fork] = max(1, inner[fork] // max(1, launches[fork]))
     for node, count in (+launches).items():
         # An interruption only ever adds, so a block's least time is its own.
-        weights = np.ones(_blocks(node) or moves.get(node, 1))
+        weights = np.ones(_blocks(node) or counts.get(node, 1))
         weights += np.min(samples[node], 0) if samples[node] else 0
         name = node.custom_call_target if isinstance(node, ops.CustomCall) else node.name
         each = weights / weights.sum() * max(spent[node], 0) / count
