@@ -57,7 +57,12 @@ def branches(x):
 inner = jax.jit(lambda x, y: (jnp.tanh(x) - y, y))
 
 PROGRAMS = {
-    "math": (lambda x: [f(x) for f in (jnp.exp, jnp.expm1, jnp.sin, jnp.tan, jnp.cbrt)], X),
+    "math": (
+        lambda x: [
+            f(x) for f in (jnp.exp, jnp.expm1, jnp.sin, jnp.tan, jnp.cbrt, jnp.exp2, jnp.log2)
+        ],
+        X,
+    ),
     "rounding": (lambda x: (jnp.round(x), lax.round(x), lax.reduce_precision(x, 5, 3)), X),
     "bits": (lambda i: (lax.clz(i), i << 2, i >> 1, ~i ^ 5, lax.population_count(i), i % 3), WHERE),
     "scalar operands": (lambda x: lax.clamp(0.0, lax.select(x[0, 0] > 0, x, -x), 0.5), X),
@@ -126,6 +131,25 @@ def test_ops_that_stablehlo_lacks_are_read_as_jax_sends_them(device, monkeypatch
     results = jax.jit(function)(jax.device_put(X, device))
     for got, want in zip(*map(jax.tree.leaves, (results, function(X))), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
+
+
+def test_a_repeated_call_is_read_once():
+    def doubled(inner):
+        return jax.jit(lambda x: inner(x) * inner(x))
+
+    function = jnp.sin
+    for _ in range(20):
+        function = doubled(function)
+    assert len(stablehlo.read(bytecode(function, X)).module.entry) == 22
+
+
+def test_every_effect_of_a_repeated_call_happens(device, monkeypatch):
+    monkeypatch.setattr("xla_py.jax.plugin.reading.try_reading", stablehlo.read)
+    seen = []
+    noisy = jax.jit(lambda x: (jax.debug.callback(seen.append, x), x + 1)[1])
+    jax.jit(lambda x: noisy(x) * noisy(x))(jax.device_put(np.float32(2), device))
+    jax.effects_barrier()
+    assert seen == [2, 2]
 
 
 def test_donations_are_kept():

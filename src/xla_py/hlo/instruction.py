@@ -231,7 +231,8 @@ class Instruction:
         raise VerificationError(f"{self.opcode}: {message}", self.location, help)
 
     def unsupported(self, message: str, help: str = "", code: int = 0) -> NoReturn:
-        raise UnsupportedError(f"{self.opcode} {self.name}: {message}", self.location, help, code)
+        which = f"that gives {self.shape}" if self.name == self.opcode else self.name
+        raise UnsupportedError(f"{self.opcode} {which}: {message}", self.location, help, code)
 
     def __repr__(self) -> str:
         operands = ", ".join(operand.name for operand in self.operands)

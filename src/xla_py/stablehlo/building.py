@@ -56,7 +56,7 @@ class Builder:
     def __init__(self, file: Bytecode, values: Values, functions: Mapping[str, Block]) -> None:
         self._file, self._values, self._functions = file, values, functions
         self._meanings: dict[Form, _Meaning] = {}
-        self._verified: set[int] = set()
+        self._verified: set[object] = set()
         self._combiners: dict[Block, tuple[int, Computation]] = {}
         self._trace: list[object] = []
         """All that has been read, in a form that does not depend on source locations."""
@@ -104,8 +104,7 @@ class Builder:
             elif meaning.name == "return_v1":
                 return operands
             elif meaning.name == "call_v1":
-                function = self._functions[meaning.properties[0]]
-                results = self._run(function, operands, {}, scope, depth + 1)
+                results = self._call(meaning.properties[0], operands, scope, depth + 1)
             else:
                 control = {"while_v1": self._while, "case_v1": self._case}[meaning.name]
                 node = control(operands, regions, values, depth + 1)
@@ -117,6 +116,17 @@ class Builder:
                 count += 1
         raise Unfamiliar("a block with no end")
 
+    def _call(
+        self, name: str, operands: Sequence[Instruction], scope: _Scope, depth: int
+    ) -> Sequence[Instruction]:
+        if results := scope.made.get((name, operands)):
+            return results
+        effects = len(scope.effects)
+        results = self._run(self._functions[name], operands, {}, scope, depth)
+        if len(scope.effects) == effects:
+            scope.made[name, operands] = results
+        return results
+
     def _made(
         self,
         key: object,
@@ -127,13 +137,14 @@ class Builder:
     ) -> Sequence[Instruction]:
         site = Site(meaning.shape, operands, callees, meaning.notes)
         node = TRANSLATIONS[meaning.name](site, *meaning.properties)
-        if meaning.number not in self._verified:  # StableHLO allows a little more than HLO does.
+        types = meaning.number, *[operand.shape.element_type for operand in operands]
+        if types not in self._verified:  # StableHLO mixes types more freely than HLO does.
             verify_instruction(node)
-            self._verified.add(meaning.number)
+            self._verified.add(types)
         results = _unpacked(node)
         if node.has_side_effect:
             scope.effects.append(node)
-        elif type(node) is not ops.OptBarrier:
+        else:
             scope.made[key] = results
         return results
 

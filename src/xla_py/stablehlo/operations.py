@@ -68,7 +68,7 @@ _PLAIN = """abs_v1 and_v1 atan2_v1 bitcast_convert_v1 cbrt_v2 ceil_v1 complex_v1
     maximum_v1 minimum_v1 multiply_v1 negate_v1 not_v1 or_v1 popcnt_v1 power_v1 real_v1
     remainder_v1 reshape_v1 round_nearest_afz_v1 round_nearest_even_v1 rsqrt_v2 shift_left_v1
     shift_right_arithmetic_v1 shift_right_logical_v1 sign_v1 sine_v2 sqrt_v2 subtract_v1 tan_v2
-    tanh_v2 xor_v1"""
+    tanh_v2 xor_v1 exp2_v1 log2_v1"""
 for _name in _PLAIN.split():
     TRANSLATIONS[_name] = partial(_plain, OPS[_name[:-3].replace("_", "-")])
 
@@ -306,9 +306,11 @@ def _custom_call(
     notes = dict(site.notes)
     fields = notes.pop("mhlo.backend_config", config)
     hints = notes.pop("mhlo.frontend_attributes", {}).keys() - {"num_batch_dims"}
-    is_typed = api_version and isinstance(fields, dict) and result_layouts
+    is_typed = api_version and isinstance(fields, dict) and (result_layouts or operand_layouts)
     _require(is_typed and not (notes or hints or callees or tilings), target)
-    results = _laid_out(site.shape.elements or [site.shape], result_layouts)
+    results = _laid_out(
+        site.shape.elements if site.shape.is_tuple else [site.shape], result_layouts
+    )
     return ops.CustomCall(
         *site.operands,
         shape=Shape.tuple_of(results) if site.shape.is_tuple else results[0],

@@ -17,6 +17,7 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.internal import Contract
 from xla_py.machine import Machine, costs
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.accesses import Accesses
@@ -37,8 +38,9 @@ from xla_py.support.units import size as size_text
 _SLOW_READER = 24
 """It takes so many times as long as reading the array does."""
 
-_ROOM_FOR_LARGE_ARRAYS = 8
-"""Cutting a long formula in two stores a hundred arrays, which is worse than a slower compile."""
+_ROOM_FOR_FORMULAS = 8
+"""Cutting a long formula in two stores a hundred arrays, which is worse than a slower compile.
+A long chain of products would instead keep alive all that its weights' gradients read."""
 
 _MAX_UPDATES = 16
 """A chain of updates is followed so far back, which keeps the pass linear."""
@@ -214,7 +216,8 @@ def _merge(
     rows = math.gcd(producer.rows, reader.rows, *(edge.rows for edge in between))
     widest = max(producer.widest, reader.widest, *(edge.nbytes for edge in between))
     grains, arrays = producer.grains + reader.grains, len(producer.read) + len(reader.read)
-    room = _ROOM_FOR_LARGE_ARRAYS if widest > machine.l1_bytes else 1
+    is_formula = not any(isinstance(grain.accesses.loops.leader, Contract) for grain in grains)
+    room = _ROOM_FOR_FORMULAS if is_formula and widest > machine.l1_bytes else 1
     if len(grains) > room * machine.max_kernel_fusions or arrays > room * machine.max_kernel_arrays:
         return "the kernel is full"
     if not producer.read.isdisjoint(reader.outdated):

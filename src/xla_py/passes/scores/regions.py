@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xla_py.hlo import ops
@@ -14,9 +14,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.machine import Machine
 from xla_py.passes.combiners import operator_of
 from xla_py.passes.constants import uniform_number
-
-LIGHT = ops.Elementwise, ops.Broadcast, ops.Reshape, ops.Transpose
-"""These cost little to compute again."""
+from xla_py.passes.scores.families import Family, families
 
 _MAX_USES = 3
 """How often a wide product may be computed: forwards, backwards, and for a second derivative."""
@@ -45,51 +43,26 @@ def depth_of(dot: ops.Dot) -> int:
 def regions_in(computation: Computation, machine: Machine) -> Iterator[Region]:
     order = computation.instructions
     products = dict.fromkeys(x for x in order if _is_wide(x, machine))
-    if not products:
-        return
-    inside, wide = _derived(order, products)
-    phases = _phases(order, inside)
-
-    def neighbours(node: Instruction) -> list[Instruction]:
-        return [x for x in (*node.operands, *node.users) if x in inside]
-
-    seen: set[Instruction] = set()
-    for product in products:
-        if product not in seen:
-            seen.update(family := post_order([product], neighbours))
-            if computation.root not in family:
-                by_phase = defaultdict(list)
-                for output in _outputs(family, inside, wide):
-                    by_phase[phases[output]].append(output)
-                yield from _regions([by_phase[k] for k in sorted(by_phase)], inside, machine)
+    found = list(families(order, products))
+    inside = {node for family in found for node in family.members}
+    phases = _phases(order, inside) if found else {}
+    for family in found:
+        if computation.root not in family.members:
+            by_phase = defaultdict(list)
+            for output in _outputs(family):
+                by_phase[phases[output]].append(output)
+            yield from _regions(
+                [by_phase[k] for k in sorted(by_phase)], set(family.members), machine
+            )
 
 
 def _is_wide(node: Instruction, machine: Machine) -> bool:
     if type(node) is not ops.Dot:
         return False
-    has_batch = math.prod(node.dims[: len(node.lhs_batch_dims)]) > 1
-    is_large = node.shape.nbytes >= machine.min_striped_bytes[not has_batch]
-    return is_large and node.shape.size >= 2 * sum(x.shape.size for x in node.operands)
-
-
-def _derived(
-    order: Sequence[Instruction], products: Collection[Instruction]
-) -> tuple[set[Instruction], set[Instruction]]:
-    """The wide arrays that follow from the products, with and without the small ones between
-    them, such as the rows' maxima."""
-    widths: dict[Instruction, int] = {}
-    for node in order:
-        if node in products:
-            widths[node] = node.shape.size
-        elif isinstance(node, (*LIGHT, ops.Reduce)) and node.shape.is_array:
-            for operand in filter(widths.__contains__, node.operands):
-                widths[node] = widths[operand]
-    wide = {node for node, width in widths.items() if node.shape.size >= width}
-
-    def derived_operands(node: Instruction) -> list[Instruction]:
-        return [] if node in products else [x for x in node.operands if x in widths]
-
-    return set(post_order(wide, derived_operands)), wide
+    batch, nbytes = math.prod(node.dims[: len(node.lhs_batch_dims)]), node.shape.nbytes
+    # Row fusion takes smaller matrices whole, and it is faster.
+    is_large = nbytes >= max(machine.min_striped_bytes[batch == 1], 2 * batch * machine.l2_bytes)
+    return is_large and node.shape.size >= 4 * sum(x.shape.size for x in node.operands)
 
 
 def _phases(order: Sequence[Instruction], inside: set[Instruction]) -> dict[Instruction, int]:
@@ -102,15 +75,13 @@ def _phases(order: Sequence[Instruction], inside: set[Instruction]) -> dict[Inst
     return phases
 
 
-def _outputs(
-    family: Sequence[Instruction], inside: set[Instruction], wide: set[Instruction]
-) -> list[Instruction]:
+def _outputs(family: Family) -> list[Instruction]:
     """The ops that read its wide arrays, and those of its small arrays that others read."""
     found = [
-        user if node in wide else node
-        for node in family
+        user if node in family.wide else node
+        for node in family.members
         for user in node.users
-        if user not in inside
+        if user not in family.members
     ]
     return list(dict.fromkeys(found))
 

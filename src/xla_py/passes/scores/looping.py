@@ -13,7 +13,8 @@ from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Kind
 from xla_py.machine import Machine
 from xla_py.passes.expand.idioms import at_least_f32, for_loop
-from xla_py.passes.stripes.regions import LIGHT, Region, cut_of, depth_of
+from xla_py.passes.scores.families import LIGHT
+from xla_py.passes.scores.regions import Region, cut_of, depth_of
 
 _MAX_REMADE = 12
 """A mask of up to so many ops is made stripe by stripe. A dearer one, as for dropout, is stored."""
@@ -23,6 +24,7 @@ Part = tuple[Instruction, int | None]
 
 
 def run_in_stripes(computation: Computation, regions: Sequence[Region], machine: Machine) -> None:
+    computation.root = computation.root  # Or the last instruction added would become it.
     # A loop may read the outputs of another, so all are in place before any output is replaced.
     results = {
         output: computation.add(result.node)

@@ -1,6 +1,7 @@
-"""Wide products run in stripes, and give what they gave whole."""
+"""Attention's scores are put in order and run in stripes, and give what they gave before."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def doubly_normalised(q, k, v):
 
 
 def heads(rows, keys=None):
-    return [(rows, 2, 4), (keys or rows, 2, 4), (keys or rows, 2, 4)]
+    return [(rows, 2, 3), (keys or rows, 2, 3), (keys or rows, 2, 3)]
 
 
 CASES = {
@@ -57,7 +58,7 @@ CASES = {
     "a bias for each key": (gradients(attend, 4), [*heads(48), (48,)], 1),
     "a bias for each pair": (gradients(attend, 4), [*heads(48), (48, 48)], 1),
     "dropout": (gradients(dropped), heads(48), 1),
-    "logits": (jax.value_and_grad(cross_entropy, (0, 1, 2)), [(40, 4), (4, 60), (60,)], 1),
+    "logits": (jax.value_and_grad(cross_entropy, (0, 1, 2)), [(40, 3), (3, 60), (60,)], 1),
     "forwards only": (attend, heads(48), 0),
     "normalised both ways": (gradients(doubly_normalised), heads(48), 0),
     "scores returned": (lambda *x: (gradients(attend)(*x), probabilities(*x[:2])), heads(48), 0),
@@ -90,13 +91,13 @@ def test_stripes_give_the_same_results(name):
 
 
 def test_a_narrow_gradient_is_rounded_once():
-    text = """q = bf16[2,4096,2] parameter(0)  k = bf16[2,8,2] parameter(1)
-        s = bf16[2,4096,8] dot(q, k), lhs_batch_dims={0}, rhs_batch_dims={0},
+    text = """q = bf16[2,4096,2] parameter(0)  k = bf16[2,16,2] parameter(1)
+        s = bf16[2,4096,16] dot(q, k), lhs_batch_dims={0}, rhs_batch_dims={0},
             lhs_contracting_dims={2}, rhs_contracting_dims={2}
-        a = bf16[2,8,2] dot(s, q), lhs_batch_dims={0}, rhs_batch_dims={0},
+        a = bf16[2,16,2] dot(s, q), lhs_batch_dims={0}, rhs_batch_dims={0},
             lhs_contracting_dims={1}, rhs_contracting_dims={1}"""
     assert loops_added(text) == 1
-    q, k = np.ones((2, 4096, 2), jnp.bfloat16), np.ones((2, 8, 2), jnp.bfloat16)
+    q, k = np.ones((2, 4096, 2), jnp.bfloat16), np.ones((2, 16, 2), jnp.bfloat16)
     assert (xla_py.compile(text, machine=EAGER)(q, k) == 8192).all()
 
 
@@ -107,3 +108,63 @@ def test_scratch_grows_with_the_length_and_not_its_square():
         return xla_py.compile(text, machine=replace(current_cpu(), cores=2)).memory.temp_bytes
 
     assert scratch(8192) < 5 * scratch(2048) < 5 * 4 * 2048**2 * 4 // 3
+
+
+def test_short_sequences_are_left_to_row_fusion():
+    shapes = [jax.ShapeDtypeStruct((128, 256, 8, 32), np.float32)] * 3
+    text = jax.jit(gradients(jax.nn.dot_product_attention)).lower(*shapes).as_text("hlo")
+    assert xla_py.compile(text, machine=replace(current_cpu(), cores=2)).memory.temp_bytes < 64e6
+
+
+def grouped(scores, mixed, merges_heads=False):
+    def function(q, k, v):
+        s = jnp.einsum(f"btkgh,bskh->{scores}", q.reshape(*k.shape[:3], -1, k.shape[3]), k)
+        flat = s.reshape(*q.shape[:3], -1) if merges_heads else s
+        bias = jnp.arange(flat.shape[-1], dtype=s.dtype) % 7
+        weights = jax.nn.softmax(jnp.tanh(flat) + bias, axis=scores.index("s") - s.ndim)
+        return jnp.einsum(f"{scores},bskh->{mixed}", weights.reshape(s.shape), v)
+
+    return function
+
+
+STYLES = {
+    "JAX's own": partial(jax.nn.dot_product_attention, is_causal=True),
+    "heads first": grouped("bkgts", "btkgh"),
+    "tokens first": grouped("btkgs", "bkgth"),
+    "keys first": grouped("sbkgt", "hbtkg"),
+    "heads merged": grouped("btkgs", "btkgh", merges_heads=True),
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("batch, key_heads", [(1, 2), (3, 1), (2, 6)])
+@pytest.mark.parametrize("machine", [current_cpu(), EAGER], ids=["whole", "in stripes"])
+def test_grouped_queries_give_the_same_results(style, batch, key_heads, machine):
+    shapes = [(batch, 40, count, 3) for count in (6, key_heads, key_heads)]
+    text, arguments = lowered(gradients(STYLES[style]), shapes)
+    results = xla_py.compile(text, machine=machine)(*arguments)
+    for got, want in zip(results, xla_py.compile(text, "interpreter")(*arguments), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("transform", [lambda f: f, gradients], ids=["forwards", "backwards"])
+def test_grouped_queries_store_no_scores(style, transform):
+    shapes = [jax.ShapeDtypeStruct((1, 2048, count, 32), np.float32) for count in (8, 2, 2)]
+    text = jax.jit(transform(STYLES[style])).lower(*shapes).as_text("hlo")
+    executable = xla_py.compile(text, machine=replace(current_cpu(), cores=2))
+    assert executable.artifact.arena_bytes < 8 * 2048**2 * 4 // 4
+
+
+def test_a_checkpoint_saves_memory():
+    def scratch(wrap):
+        def loss(weights, x):
+            for w in weights:
+                x = wrap(lambda w, x: jnp.tanh(jnp.sin(jnp.tanh(x @ w) @ w) @ w))(w, x)
+            return x.sum()
+
+        w, x = (jax.ShapeDtypeStruct((rows, 128), np.float32) for rows in (128, 1 << 18))
+        text = jax.jit(jax.grad(loss)).lower([w] * 8, x).as_text("hlo")
+        return xla_py.compile(text).artifact.arena_bytes
+
+    assert scratch(jax.checkpoint) < 0.6 * scratch(lambda function: function)

@@ -13,8 +13,8 @@ from xla_py.machine import Machine
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.outlining import control_flow_computations
 from xla_py.passes.registry import register
-from xla_py.passes.stripes.looping import run_in_stripes
-from xla_py.passes.stripes.regions import regions_in
+from xla_py.passes.scores.looping import run_in_stripes
+from xla_py.passes.scores.regions import regions_in
 
 
 @register("stripe-wide-products")
