@@ -98,6 +98,21 @@ def test_transposition(type, dims):
     assert "turned in registers" in lowered.decisions() or dims[0] == 3  # Too thin for a tile.
 
 
+def test_a_bias_is_turned_once_for_the_whole_batch():
+    def biased(x, bias):
+        return (x + bias.transpose().broadcast_to(x.dims, (1, 2))).max([2])
+
+    lowered = check(module_of(biased, "f32[4,8,512]", "f32[512,8]"))
+    assert "turned again and again" in lowered.decisions()
+
+
+def test_tiles_are_put_together_before_a_transposition():
+    def channels_first(tiles):
+        return tiles.transpose(0, 2, 1, 3, 4).reshape(32, 32, 64).transpose(2, 0, 1)
+
+    assert "turned in registers" in check(module_of(channels_first, "f32[8,8,4,4,64]")).decisions()
+
+
 @pytest.mark.parametrize("dimension", [0, 1])
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (700, 3, 2000), (5,) * 40])
 def test_concatenation(dimension, sizes):

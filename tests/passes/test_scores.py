@@ -168,3 +168,36 @@ def test_a_checkpoint_saves_memory():
         return xla_py.compile(text).artifact.arena_bytes
 
     assert scratch(jax.checkpoint) < 0.6 * scratch(lambda function: function)
+
+
+REPEATS = {
+    "repeat": lambda k: k.repeat(3, axis=2),
+    "one head": lambda k: jnp.broadcast_to(k[:, :, :1], (*k.shape[:2], 6, 16)),
+    "one sequence": lambda k: jnp.broadcast_to(k[:1].repeat(3, axis=2), (2, 512, 6, 16)),
+    "widened": lambda k: k.astype("bfloat16").repeat(3, axis=2).astype("float32"),
+}
+
+
+def decoding(repeat):
+    return lambda q, k, v: jax.nn.dot_product_attention(q, repeat(k), repeat(v))
+
+
+@pytest.mark.parametrize("style", REPEATS)
+def test_repeated_keys_are_read_in_place(style):
+    text, arguments = lowered(decoding(REPEATS[style]), [(2, 1, 6, 16), *[(2, 512, 2, 16)] * 2])
+    module = xla_py.parse_hlo(text)
+    passes.run(module, "inline-calls", "simplify", "share-repeated-operands")
+    assert max(node.shape.size for node in module.entry if isinstance(node, ops.Dot)) == 6144
+    operands = (x for node in module.entry if isinstance(node, ops.Dot) for x in node.operands)
+    assert max(x.shape.size for x in operands) <= arguments[1].size
+    got, want = (xla_py.compile(text, each)(*arguments) for each in ("cpu", "interpreter"))
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "repeat", [lambda k: jnp.tile(k, (3, 1)), lambda k: k.repeat(4, 2)[:, :, 1:7]]
+)
+def test_keys_that_repeat_unevenly_are_not_shared(repeat):
+    text, arguments = lowered(decoding(repeat), [(2, 1, 6, 16), *[(2, 512, 2, 16)] * 2])
+    got, want = (xla_py.compile(text, each)(*arguments) for each in ("cpu", "interpreter"))
+    np.testing.assert_allclose(got, want, atol=1e-5)

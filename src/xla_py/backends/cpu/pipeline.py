@@ -20,7 +20,7 @@ from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.parts import split_batched_loops
 from xla_py.passes.planning import order_steps
-from xla_py.passes.scores import orient_scores, stripe_wide_products
+from xla_py.passes.scores import orient_scores, share_repeated_operands, stripe_wide_products
 from xla_py.passes.sparse import sink_into_updates
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
@@ -37,7 +37,8 @@ PIPELINE: list[Pass] = [
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
     *OPTIMIZATIONS,
-    orient_scores,
+    share_repeated_operands,
+    orient_scores,  # After the pass above, which leaves transpositions.
     stripe_wide_products,  # After CSE, which would merge what it computes again.
     pack_carries,  # After CSE, so that updates at one index have the same operand for it.
     skip_unread_vectors,  # After CSE, so that one call serves both `eigh` and `eigvalsh`.

@@ -187,6 +187,12 @@ class _Fuser:
             for nest, points in demands.items()
         ):
             return "its readers would jump through memory"
+        if isinstance(node, ops.Transpose) and any(
+            _is_turned_again(node, nest.loops, point, machine)
+            for nest, points in demands.items()
+            for point in points
+        ):
+            return "it would be turned again and again"
         if isinstance(node, ops.Slice) and any(
             _is_gathered_again(node, nest.loops, point, machine)
             for nest, points in demands.items()
@@ -199,6 +205,12 @@ class _Fuser:
             for point in points
         ):
             return "each lane would divide to find its row"
+        if isinstance(node, ops.Reshape) and any(
+            nest.transposes and self._narrows_tiles(node, nest.loops, point)
+            for nest, points in demands.items()
+            for point in points
+        ):
+            return "a transposition's tiles would be a few columns wide"
         if is_view:
             return ""
         if is_stored:
@@ -240,6 +252,16 @@ class _Fuser:
         if len(node.operand.dims) <= len(node.dims) or not _is_put_together(node.operand):
             return False
         return _is_out_of_step(self._reshaped(point, node.dims, node.operand.dims), axis, machine)
+
+    def _narrows_tiles(self, node: ops.Reshape, loops: Loops, point: Point) -> bool:
+        """Whether the innermost loop would be cut into runs shorter than a vector."""
+        axis, lanes = loops.innermost, self._machine.lanes
+        if axis is None or axis.extent < lanes or not isinstance(node.operand, ops.Transpose):
+            return False
+        indices = self._reshaped(point, node.dims, node.operand.dims)
+        return any(
+            axis in d.axes and d.divisor < lanes // 2 for i in indices for d in i.divisions()
+        )
 
     def _outlives_an_update(self, node: Instruction, demands: Demands) -> bool:
         """Whether inlining a small read would force a copy of an array that is updated."""
@@ -417,6 +439,21 @@ def _is_gathered_again(node: ops.Slice, loops: Loops, point: Point, machine: Mac
     source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
     is_repeated = loops.volume >= max(machine.lanes * node.shape.size, machine.long_run)
     return is_repeated and (source.stride(axis) or 0) > 1
+
+
+def _is_turned_again(node: ops.Transpose, loops: Loops, point: Point, machine: Machine) -> bool:
+    """Whether a nest runs along its rows several times over, as a batch does along a bias."""
+    axis, size = loops.innermost, node.shape.size
+    if (
+        axis is None
+        or axis.extent < machine.lanes
+        or not machine.long_run <= size <= loops.volume // 2
+    ):
+        return False
+    if isinstance(loops.leader, ops.internal.Contract | Transform):
+        return False
+    source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
+    return flatten(point, node.dims).stride(axis) == 1 != source.stride(axis)
 
 
 def _is_out_of_step(point: Point, axis: Axis, machine: Machine) -> bool:

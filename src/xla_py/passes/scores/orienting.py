@@ -8,8 +8,7 @@ what is reduced last, so that a block of rows goes from one product to the next 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, count
-from typing import NamedTuple
+from itertools import chain
 
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value
@@ -21,6 +20,7 @@ from xla_py.passes.combiners import operator_of
 from xla_py.passes.editing import laid_out_as
 from xla_py.passes.registry import register
 from xla_py.passes.scores.families import Family, families
+from xla_py.passes.scores.sides import Side, product_of, sides_of
 from xla_py.passes.simplify import RULES
 
 _FEWEST_SCORES = 4096
@@ -172,15 +172,15 @@ class _Frame:
             return self._place(labels[name]) if name >= 0 else len(self._order)
 
         sides = []
-        for operand, names in _sides(dot):
+        for operand, names in sides_of(dot):
             free = [name for name in names if name >= len(dot.lhs_batch_dims)]
             waiting = iter(sorted(free, key=place))
             wanted = [next(waiting) if name in free else name for name in names]
             turned = Value(operand).transpose(map(names.index, wanted))
-            sides.append((max(map(place, free), default=-1), _Side(turned.node, wanted)))
+            sides.append((max(map(place, free), default=-1), Side(turned.node, wanted)))
         left, right = (side for _, side in sorted(sides, key=lambda pair: pair[0]))
         batch = sorted(range(len(dot.lhs_batch_dims)), key=place)
-        product, names = _product(dot, left, right, batch, is_swapped=left is not sides[0][1])
+        product, names = product_of(dot, left, right, batch, is_swapped=left is not sides[0][1])
         return self._entered(product, tuple(labels[name] for name in names))
 
     def _reader(
@@ -192,12 +192,12 @@ class _Frame:
             return None
         operand = Value(new).reshape([old.dims[d] for d in order]).node
         left, right = (
-            _Side(operand, [side.names[d] for d in order]) if side.array is old else side
-            for side in _sides(dot)
+            Side(operand, [side.names[d] for d in order]) if side.array is old else side
+            for side in sides_of(dot)
         )
         names = (left if dot.lhs is old else right).names
         batch = [name for name in names if 0 <= name < len(dot.lhs_batch_dims)]
-        product, names = _product(dot, left, right, batch)
+        product, names = product_of(dot, left, right, batch)
         return Value(product).transpose(map(names.index, range(len(names)))).node
 
     def _place(self, labels: Sequence[int]) -> int:
@@ -216,36 +216,3 @@ class _Frame:
     def _left(self, array: Instruction, like: Instruction, labels: Labels) -> Instruction:
         order = map(self._sorted(labels).index, chain(*labels))
         return Value(array).transpose(order).reshape(like.dims).node
-
-
-class _Side(NamedTuple):
-    array: Instruction
-    names: list[int]
-    """For each dimension, the one of a dot's result that it becomes; negative if it is summed."""
-
-
-def _sides(dot: ops.Dot) -> Iterator[_Side]:
-    free = count(len(dot.lhs_batch_dims))
-    for array, batch, summed in (
-        (dot.lhs, dot.lhs_batch_dims, dot.lhs_contracting_dims),
-        (dot.rhs, dot.rhs_batch_dims, dot.rhs_contracting_dims),
-    ):
-        names = {d: i for i, d in enumerate(batch)} | {d: ~i for i, d in enumerate(summed)}
-        yield _Side(array, [names[d] if d in names else next(free) for d in range(len(array.dims))])
-
-
-def _product(
-    like: ops.Dot, left: _Side, right: _Side, batch: list[int], is_swapped: bool = False
-) -> _Side:
-    summed = [~i for i in range(len(like.lhs_contracting_dims))]
-    names = batch + [name for name in left.names + right.names if name >= len(batch)]
-    product = like.clone(
-        [left.array, right.array],
-        Shape(like.element_type, [like.dims[name] for name in names]),
-        lhs_batch_dims=tuple(map(left.names.index, batch)),
-        rhs_batch_dims=tuple(map(right.names.index, batch)),
-        lhs_contracting_dims=tuple(map(left.names.index, summed)),
-        rhs_contracting_dims=tuple(map(right.names.index, summed)),
-        operand_precision=like.operand_precision[:: -1 if is_swapped else 1],
-    )
-    return _Side(product, names)
