@@ -7,7 +7,7 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.passes import simplify
-from xla_py.passes.constants import full_like, has_value, integer_limits, is_integer
+from xla_py.passes.constants import full_like, has_value, integer_limits, is_integer, uniform_number
 from xla_py.passes.editing import laid_out_as
 from xla_py.passes.inline_calls import unshare_control_flow
 from xla_py.passes.loops.induction import Range, induction_ranges
@@ -87,6 +87,8 @@ def _range_of(node: Instruction, ranges: _Ranges) -> Range | None:
         return Range(0, node.dims[node.iota_dimension] - 1)
     if isinstance(node, _SAME_ELEMENTS):
         return ranges.get(node.operands[0])
+    if isinstance(node, ops.Select) and (holds := uniform_number(node.predicate)) is not None:
+        return ranges.get(node.on_true if holds else node.on_false)
     if isinstance(node, (ops.Select, ops.Concatenate)):
         choices = _operand_ranges(node, ranges)[isinstance(node, ops.Select) :]
         return Range(min(c.low for c in choices), max(c.high for c in choices))

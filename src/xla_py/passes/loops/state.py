@@ -83,6 +83,9 @@ class Loop:
         self.add_invariants([init])
         return self.nexts[-1]
 
+    def set_init(self, index: int, value: Instruction) -> None:
+        self._set_state([*self.inits[:index], value, *self.inits[index + 1 :]], self.nexts)
+
     def set_next(self, index: int, value: Instruction) -> None:
         self._set_state(self.inits, [*self.nexts[:index], value, *self.nexts[index + 1 :]])
 

@@ -16,6 +16,7 @@ from xla_py.passes.loops import simplify_loops
 from xla_py.passes.loops.state import loops_in
 from xla_py.passes.registry import register
 from xla_py.passes.sparse.sinking import sink
+from xla_py.passes.sparse.stacks import scan_in_place, update_in_stacks
 from xla_py.passes.sparse.totals import add_in_place
 
 
@@ -24,14 +25,20 @@ from xla_py.passes.sparse.totals import add_in_place
 def sink_into_updates(module: Module, machine: Machine) -> bool:
     """Moves elementwise work on a mostly constant, or mostly unchanged, array into its updates."""
     changed = {}
-    for computation in control_flow_computations(module):
+    computations = control_flow_computations(module)
+    for loop in (loop for computation in computations for loop in loops_in(computation)):
+        if scan_in_place(loop, machine) or loop.was_flattened:
+            changed[loop.body] = True
+    for computation in computations:
+        if update_in_stacks(computation, machine):
+            changed[computation] = True
         for node in computation if computation is not module.entry else ():
             is_live = node.parent is not None and isinstance(node, ops.Elementwise)
             if is_live and (new := sink(node, machine)):
                 computation.replace(node, new)
                 changed[computation] = True
         for loop in loops_in(computation):
-            if add_in_place(loop, machine) or loop.was_flattened:
+            if add_in_place(loop, machine):
                 changed[loop.body] = True
     for computation in changed:
         simplify.RULES.apply_to(computation)
