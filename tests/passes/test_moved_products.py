@@ -96,6 +96,42 @@ def test_a_scan_that_saves_memory_keeps_doing_so():
     assert products_in_loops(function.lower(*shapes).as_text("hlo")) == [1]
 
 
+@pytest.mark.parametrize("dims", ["0", "1", "2", "1,2"])
+def test_a_sum_of_broadcast_products_is_a_dot(dims):
+    kept = ",".join(size for d, size in enumerate(("2", "64", "48", "56")) if str(d) not in dims)
+    text = f"""add {{ x = f32[] parameter(0)  y = f32[] parameter(1)  z = add(x, y) }}
+        ENTRY main {{ a = f32[2,48,64] parameter(0)  b = f32[2,56,64] parameter(1)
+        l = f32[2,48,56,64] broadcast(a), dimensions={{0,1,3}}
+        r = f32[2,48,56,64] broadcast(b), dimensions={{0,2,3}}
+        m = multiply(l, r)  t = transpose(m), dimensions={{0,3,1,2}}  zero = f32[] constant(0)
+        s = f32[{kept}] reduce(t, zero), dimensions={{{dims}}}, to_apply=add }}"""
+    assert (" dot(" in str(after(text, "find-products"))) == (dims == "1")
+    agrees(text, [small(2, 48, 64), small(2, 56, 64)], "cpu")
+    rounded = text.replace(
+        "t = transpose(m)",
+        "p = reduce-precision(m), exponent_bits=8, mantissa_bits=23  t = transpose(p)",
+    )
+    assert " dot(" not in str(after(rounded, "simplify", "find-products"))
+
+
+def test_a_weight_is_not_stacked_for_each_trip():
+    jax = pytest.importorskip("jax")
+
+    def loss(u, v, xs):
+        def cell(state, x):
+            h, u, v = state
+            return ((x + h) @ jax.numpy.concatenate([u, v], 1) % 3, u, v), None
+
+        return jax.lax.scan(cell, (xs[0], u, v), xs)[0][0].sum()
+
+    u, v = np.split(np.roll(np.eye(64, dtype=np.float32), 1, 0), 2, 1)
+    arguments = [u.copy(), v.copy(), small(50, 2, 64)]
+    text = jax.jit(jax.grad(loss, (0, 1, 2))).lower(*arguments).as_text("hlo")
+    assert "f32[50,64,64]" in text
+    assert "f32[50,64,64]" not in str(after(text, "inline-calls", *passes.OPTIMIZATIONS))
+    agrees(text, arguments, "cpu")
+
+
 def test_a_few_rows_read_their_groups_matrices_in_place():
     text = """a = f32[24,128] parameter(0)  b = f32[8,128,256] parameter(1)  n = s32[8] parameter(2)
         c = f32[24,256] ragged-dot(a, b, n), lhs_contracting_dims={1}, rhs_contracting_dims={1},

@@ -127,7 +127,14 @@ def grouped(scores, mixed, merges_heads=False):
     return function
 
 
+def normalised_last(q, k, v):
+    s = jnp.einsum("btkgh,bskh->bkgts", q.reshape(*k.shape[:3], -1, k.shape[3]), k)
+    powers = jnp.exp(s - s.max(-1, keepdims=True))
+    return jnp.einsum("bkgts,bskh->bkgth", powers, v) / powers.sum(-1, keepdims=True)
+
+
 STYLES = {
+    "normalised last": normalised_last,
     "JAX's own": partial(jax.nn.dot_product_attention, is_causal=True),
     "heads first": grouped("bkgts", "btkgh"),
     "tokens first": grouped("btkgs", "bkgth"),

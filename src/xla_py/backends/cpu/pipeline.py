@@ -16,6 +16,7 @@ from xla_py.passes.lowering.concatenates import split_concatenates
 from xla_py.passes.lowering.grouped_products import group_products
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.sibling_scatters import merge_scatters
+from xla_py.passes.lowering.summed_products import find_products
 from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.parts import split_batched_loops
@@ -37,6 +38,7 @@ PIPELINE: list[Pass] = [
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
     *OPTIMIZATIONS,
+    find_products,
     share_repeated_operands,
     orient_scores,  # After the pass above, which leaves transpositions.
     stripe_wide_products,  # After CSE, which would merge what it computes again.

@@ -7,7 +7,7 @@ from xla_py.hlo.computation import Computation
 from xla_py.hlo.module import Module
 from xla_py.passes import simplify
 from xla_py.passes.inline_calls import CONTROL_FLOW, inline_calls, unshare_control_flow
-from xla_py.passes.loops import carries, unrolling
+from xla_py.passes.loops import carries, repeated_rows, unrolling
 from xla_py.passes.loops.hoisting import hoist, hoist_invariants
 from xla_py.passes.loops.induction import Range, induction_ranges, trip_count
 from xla_py.passes.loops.state import Loop, loops_in
@@ -59,12 +59,21 @@ def _pull_work_outwards(module: Module) -> bool:
         touched = False
         for loop in loops_in(computation):
             touched |= _tidy(loop)
-            if loop.node.parent is not None and hoist(loop):
-                carries.drop_dead(loop)
+            if loop.node.parent is not None and _hoist_and_unstack(loop):
                 touched = True
         if touched:
             simplify.RULES.apply_to(computation)
             changed = True
+    return changed
+
+
+def _hoist_and_unstack(loop: Loop) -> bool:
+    if changed := repeated_rows.skip_slicing(loop):
+        simplify.RULES.apply_to(loop.body)
+    changed |= hoist(loop)
+    changed |= repeated_rows.skip_stacking(loop)
+    if changed and loop.node.parent is not None:
+        carries.drop_dead(loop)
     return changed
 
 

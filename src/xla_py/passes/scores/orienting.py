@@ -7,7 +7,7 @@ what is reduced last, so that a block of rows goes from one product to the next 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain
 
 from xla_py.hlo import ops
@@ -49,28 +49,38 @@ def _may_be_scores(dot: ops.Dot) -> bool:
 
 def _orient(family: Family, computation: Computation) -> bool:
     product, *_ = members = family.members
-    sums = [x for x in members if isinstance(x, ops.Reduce)]
-    is_turned = any(type(x) is ops.Transpose for x in members)
-    if not sums or not (is_turned or any(x.operand.shape.rank - 1 in x.kept_dims for x in sums)):
-        return False
     assert isinstance(product, ops.Dot)
-    if not all(operator_of(x.to_apply) for x in sums) or not (labels := _labels(product, family)):
+    readers = [x for node in members if node in family.wide for x in node.users if x not in members]
+    sums = [x for x in members if isinstance(x, ops.Reduce)]
+    is_turned = any(type(x) is ops.Transpose and x in family.wide for x in members)
+    if not (is_turned or any(x.operand.shape.rank - 1 in x.kept_dims for x in sums)):
         return False
+    if not sums and not all(type(x) in (ops.Dot, ops.Reduce) for x in readers):
+        return False
+    members = members | dict.fromkeys(x for x in readers if _is_plain_reduction(x))
+    labels = _labels(product, members)
+    if not labels or not labels.keys() >= family.wide:
+        return False
+    sums = [x for x in sums if x.operand in labels]
     reduced = {label for x in sums for d in x.dimensions for label in labels[x.operand][d]}
     left = range(len(product.lhs_batch_dims), product.shape.rank - len(product.rhs_free_dims))
     right = range(left.stop, product.shape.rank)
-    if reduced.issubset(left):
+    if reduced and reduced.issubset(left):
         left, right = right, left
     elif not (is_turned and reduced.issubset(right)):
         return False
-    _Frame(product.dims, [*range(len(product.lhs_batch_dims)), *left, *right]).rewrite(
-        family, labels, computation
-    )
+    frame = _Frame(product.dims, [*range(len(product.lhs_batch_dims)), *left, *right])
+    frame.rewrite({x: labels[x] for x in members if x in labels}, family.wide, computation)
     return True
 
 
-def _labels(product: ops.Dot, family: Family) -> dict[Instruction, Labels] | None:
-    """None unless every member's dimensions follow from the product's, and in only one way."""
+def _is_plain_reduction(node: Instruction) -> bool:
+    """Whether it may take its terms in any order."""
+    return isinstance(node, ops.Reduce) and operator_of(node.to_apply) is not None
+
+
+def _labels(product: ops.Dot, members: Container[Instruction]) -> dict[Instruction, Labels] | None:
+    """For the members whose dimensions follow from the product's. None if they do in two ways."""
     found: dict[Instruction, Labels] = {}
     pending: list[tuple[Instruction, Labels | None]] = [
         (product, tuple((d,) if size > 1 else () for d, size in enumerate(product.dims)))
@@ -79,13 +89,13 @@ def _labels(product: ops.Dot, family: Family) -> dict[Instruction, Labels] | Non
         if labels is None or found.get(node, labels) != labels:
             return None
         if node not in found:
+            if isinstance(node, ops.Reduce) and not _is_plain_reduction(node):
+                return None
             found[node] = labels
             following = _following(node, labels, product.dims)
-            pending += (pair for pair in following if pair[0] in family.members)
-    is_closed = all(
-        family.members.keys().isdisjoint(x.operands) for x in found if type(x) is ops.Dot
-    )
-    return found if is_closed and len(found) == len(family.members) else None
+            pending += (pair for pair in following if pair[0] in members)
+    is_closed = all(found.keys().isdisjoint(x.operands) for x in found if type(x) is ops.Dot)
+    return found if is_closed else None
 
 
 def _following(
@@ -134,11 +144,11 @@ class _Frame:
         self._sizes, self._order = sizes, order
 
     def rewrite(
-        self, family: Family, labels: dict[Instruction, Labels], computation: Computation
+        self, labels: dict[Instruction, Labels], wide: set[Instruction], computation: Computation
     ) -> None:
         computation.root = computation.root  # Or the last instruction added would become it.
         new: dict[Instruction, Instruction] = {}
-        for node in family.members:
+        for node in labels:
             own = self._sorted(labels[node])
             shape = Shape(node.element_type, [self._sizes[label] for label in own])
             match node:
@@ -149,6 +159,8 @@ class _Frame:
                 case ops.Broadcast():
                     places = tuple(map(own.index, self._sorted(labels[node.operand])))
                     twin = node.clone([new[node.operand]], shape, dimensions=places)
+                case ops.Reduce() if node.operand not in labels:
+                    twin = self._entered(node.clone(), labels[node])
                 case ops.Reduce():
                     before = enumerate(self._sorted(labels[node.operand]))
                     gone = tuple(d for d, label in before if label not in own)
@@ -157,8 +169,8 @@ class _Frame:
                     operands = (new.get(x) or self._entered(x, labels[node]) for x in node.operands)
                     twin = node.clone(list(operands), shape)
             new[node] = computation.add(twin)
-        for node in reversed(family.members):
-            for user in [x for x in node.users if type(x) is ops.Dot and node in family.wide]:
+        for node in reversed(labels):
+            for user in [x for x in node.users if type(x) is ops.Dot and node in wide]:
                 if reader := self._reader(user, node, new[node], labels[node]):
                     computation.replace(user, laid_out_as(reader, user.shape))
             if node.parent is not None:
