@@ -200,3 +200,40 @@ def test_each_block_of_a_banded_product_is_a_whole_piece_of_a_strip(rows, cores,
 def test_cores_share_the_columns_of_a_matrix_that_few_rows_read_in_place():
     module = module_of(lambda x, w: x @ w, "f32[24,384]", "f32[384,1536]")
     assert most_blocks(check(module, machine=replace(cpu.current_cpu(), cores=16))) >= 16
+
+
+@pytest.mark.parametrize("labels", ["b01f_01io->b01f", "bf01_oi01->bf01", "f01b_i01o->01bf"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "size=4x4 pad=3_3x3_3 lhs_dilate=4x4 rhs_reversal=1x1",
+        "size=4x4 pad=2_2x2_2 lhs_dilate=2x2",
+        "size=6x3 pad=-2_7x1_-1 lhs_dilate=3x3 rhs_reversal=0x1",
+        "size=8x3 pad=9_0x1_1 lhs_dilate=8x2",
+        "size=16x2 pad=-17_-3x0_5 lhs_dilate=16x1",
+    ],
+)
+def test_a_transposed_convolution_multiplies_no_holes(labels, window):
+    images, kernel, _ = re.split("_|->", labels)
+    sides = re.search(r"size=(\d+)x(\d+)", window).groups()
+    image_sizes = {"b": 2, "0": 9, "1": 11, "f": 24}
+    kernel_sizes = {"0": sides[0], "1": sides[1], "i": 24, "o": 19}
+    lowered = check(f"""
+        x = f32[{",".join(str(image_sizes[d]) for d in images)}] parameter(0)
+        k = f32[{",".join(str(kernel_sizes[d]) for d in kernel)}] parameter(1)
+        y = convolution(x, k), window={{{window}}}, dim_labels={labels}""")
+    pads = (n for c in lowered.module.computations for n in c.instructions if n.opcode == "pad")
+    assert not any(p.interior for pad in pads for p in pad.padding)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_convolution_of_turned_sequences_gathers_nothing(scaled):
+    lowered = check(f"""
+        x = f32[2,1024,512] parameter(0)
+        turned = f32[2,512,1024] transpose(x), dimensions={{0,2,1}}
+        squares = f32[2,512,1024] multiply(turned, turned)
+        k = f32[512,1,4] parameter(1)
+        y = f32[2,512,1024] convolution({"squares" if scaled else "turned"}, k),
+            window={{size=4 pad=3_0}}, dim_labels=bf0_oi0->bf0, feature_group_count=512
+        back = f32[2,1024,512] transpose(y), dimensions={{0,2,1}}""")
+    assert "gather" not in lowered.llvm()

@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from xla_py.hlo import ops
-from xla_py.hlo.index import ZERO, Index, Point, flatten, unflatten
+from xla_py.hlo.index import ZERO, Index, Opaque, Point, flatten, unflatten
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Transform, Windows
 
@@ -25,6 +25,12 @@ class Read(NamedTuple):
     conditions: tuple[Index, ...] = ()
     """For `pad` and `concatenate`: the value is that of the first read whose conditions are all at
     least 0. Where they are not, `point` may lie outside the operand."""
+
+
+def symbolic_lookup(array: Instruction, point: Point, low: int, high: int) -> Index:
+    """The `Lookup` of an analysis, which emits no code."""
+    axes = frozenset().union(*(index.axes for index in point))
+    return Index({Opaque((array, point), low, high, axes): 1})
 
 
 def reads(node: Instruction, point: Point, lookup: Lookup) -> Sequence[Read]:

@@ -31,14 +31,52 @@ def split_by_phase(node: ops.Convolution, machine: Machine) -> Instruction | Non
     if node.shape.size * depth < machine.min_split_convolution:
         return None
     for i, w in enumerate(node.window):
-        has_holes = 1 < w.base_dilation <= machine.max_split_dilation
-        if has_holes and w.stride == w.window_dilation == 1:
+        if w.base_dilation == 1 or w.stride > 1 or w.window_dilation > 1:
+            continue
+        if (
+            w.size % w.base_dilation == 0
+            and node.feature_group_count == node.batch_group_count == 1
+        ):
+            return _phases_as_features(node, i).node
+        if w.base_dilation <= machine.max_split_dilation:
             d, period = node.dim_labels.output_spatial[i], w.base_dilation
             size = node.dims[d]
             phases = [_phase(node, i, phase, -(-size // period)) for phase in range(period)]
             merged = (*node.dims[:d], -1, *node.dims[d + 1 :])
             return arrays.stack(phases, d + 1).reshape(merged).slice_along(d, 0, size).node
     return None
+
+
+def _phases_as_features(node: ops.Convolution, i: int) -> Value:
+    """Each phase has equally many taps, so s outputs in a row read the same inputs."""
+    labels, w = node.dim_labels, node.window[i]
+    period, taps = w.base_dilation, w.size // w.base_dilation
+    kernel, d = Value(node.rhs), labels.kernel_spatial[i]
+    kernel = (kernel.reverse(d) if w.reversed else kernel).reshape(
+        *kernel.dims[:d], taps, period, *kernel.dims[d + 1 :]
+    )
+    kernel = _merged(kernel.reverse(d + 1), d + 1, labels.kernel_output_feature, is_major=True)
+
+    d, feature = labels.output_spatial[i], labels.output_feature
+    low, skipped = w.pad_low // period, period - 1 - w.pad_low % period
+    dims = list(node.dims)
+    dims[d], dims[feature] = -(-(skipped + dims[d]) // period), period * dims[feature]
+    high = dims[d] + taps - 1 - node.lhs.dims[labels.input_spatial[i]] - low
+    window = (*node.window[:i], WindowDim(taps, pad_low=low, pad_high=high), *node.window[i + 1 :])
+    dense = Value(node.clone([node.lhs, kernel.node], node.shape.with_dims(dims), window=window))
+    phases = dense.reshape(*dims[:feature], period, -1, *dims[feature + 1 :])
+    return _merged(phases, feature, d, is_major=False).slice_along(
+        d, skipped, skipped + node.dims[d]
+    )
+
+
+def _merged(array: Value, moved: int, target: int, is_major: bool) -> Value:
+    """Makes one dimension a part of another, which `target` numbers among the rest."""
+    order = [d for d in range(array.rank) if d != moved]
+    dims = [array.dims[d] for d in order]
+    dims[target] *= array.dims[moved]
+    order.insert(target + (not is_major), moved)
+    return array.transpose(order).reshape(dims)
 
 
 def _phase(node: ops.Convolution, i: int, phase: int, outputs: int) -> Value:

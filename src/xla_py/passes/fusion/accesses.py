@@ -10,12 +10,11 @@ from functools import cached_property
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import Read, is_indexable, reads
+from xla_py.hlo.indexing import Read, is_indexable, reads, symbolic_lookup
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, hero_of, loops_of, outputs_of, separate_dims
 from xla_py.hlo.ops.internal import Blocks, Transform
 from xla_py.machine import Machine, costs
-from xla_py.passes.fusion.loops import symbolic_lookup
 
 
 class Accesses:

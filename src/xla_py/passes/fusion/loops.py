@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.decisions import Decision, Option, cheapest
-from xla_py.hlo.index import Axis, Index, Opaque, Point, flatten
-from xla_py.hlo.indexing import VIEWS, Read, is_indexable, reads, reshaped_point
+from xla_py.hlo.index import Index, Point
+from xla_py.hlo.indexing import VIEWS, Read, is_indexable, reads, reshaped_point, symbolic_lookup
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, Loops, updated_operands
 from xla_py.hlo.module import Module
@@ -23,6 +23,7 @@ from xla_py.hlo.ops.internal import Transform
 from xla_py.hlo.types import ElementType
 from xla_py.machine import Machine, costs
 from xla_py.passes.for_machine import for_machine
+from xla_py.passes.fusion import strides
 from xla_py.passes.fusion.outlining import (
     ALIASES,
     Outliner,
@@ -33,9 +34,6 @@ from xla_py.passes.fusion.outlining import (
 from xla_py.passes.registry import register
 
 _ONLY_INDICES = frozenset((ops.Iota, *VIEWS))
-
-_MAX_SEARCH = 100
-"""Searches among users and operands stop here, which keeps the pass linear."""
 
 
 @register("fuse")
@@ -71,6 +69,40 @@ class _Nest:
         is_dense = isinstance(leader, ops.Reduce) or not isinstance(leader, (*HEROES, Transform))
         is_full = len(self.outputs) >= self._machine.max_nest_outputs or not self.has_room()
         return is_dense and not is_full and not self.transposes
+
+    def is_turned_by(self, node: ops.Transpose, points: Iterable[Point]) -> bool:
+        leader = self.loops.leader
+        is_reduction = isinstance(leader, HEROES) and not isinstance(leader, UPDATES)
+        if is_reduction and all(isinstance(output, HEROES) for output in self.outputs):
+            return False  # These can take any loop as their lanes.
+        return strides.turns(node, self.loops, points, self._machine)
+
+    def obstacle_to_view(self, node: ops.Transpose | ops.Slice | ops.Reshape, point: Point) -> str:
+        """Why reading through the view would be slower than storing it, if it would."""
+        loops, machine = self.loops, self._machine
+        if isinstance(node, ops.Transpose):
+            if self.arithmetic and self.is_turned_by(node, [point]):
+                return "its readers would jump through memory"
+            if self._hides_strides() and strides.turns_columns(node, loops, point, machine):
+                return "a convolution's vectors would be gathered"
+            if strides.is_turned_again(node, loops, point, machine):
+                return "it would be turned again and again"
+        elif isinstance(node, ops.Slice):
+            if strides.is_gathered_again(node, loops, point, machine):
+                return "its scattered elements would be gathered again and again"
+        elif strides.loses_rows(node, loops, point, machine):
+            return "each lane would divide to find its row"
+        elif self.transposes and strides.narrows_tiles(node, loops, point, machine):
+            return "a transposition's tiles would be a few columns wide"
+        return ""
+
+    def _hides_strides(self) -> bool:
+        """Whether it is a convolution with more than views fused into its operands. Its lanes were
+        chosen as if that were stored."""
+        if not isinstance(self.loops.leader, ops.internal.Contract):
+            return False
+        kinds = set(map(type, self.members))
+        return ops.internal.Windows in kinds and (ops.Pad in kinds or self.arithmetic > 0)
 
 
 Demands = dict[_Nest, dict[Point, None]]
@@ -182,35 +214,11 @@ class _Fuser:
                 return "its indices have too many divisions"
         if self._outlives_an_update(node, demands):
             return "its operand is updated in place before it is used"
-        if isinstance(node, ops.Transpose) and any(
-            nest.arithmetic and _turns(node, nest, points, machine)
-            for nest, points in demands.items()
-        ):
-            return "its readers would jump through memory"
-        if isinstance(node, ops.Transpose) and any(
-            _is_turned_again(node, nest.loops, point, machine)
-            for nest, points in demands.items()
-            for point in points
-        ):
-            return "it would be turned again and again"
-        if isinstance(node, ops.Slice) and any(
-            _is_gathered_again(node, nest.loops, point, machine)
-            for nest, points in demands.items()
-            for point in points
-        ):
-            return "its scattered elements would be gathered again and again"
-        if isinstance(node, ops.Reshape) and any(
-            self._loses_rows(node, nest.loops, point)
-            for nest, points in demands.items()
-            for point in points
-        ):
-            return "each lane would divide to find its row"
-        if isinstance(node, ops.Reshape) and any(
-            nest.transposes and self._narrows_tiles(node, nest.loops, point)
-            for nest, points in demands.items()
-            for point in points
-        ):
-            return "a transposition's tiles would be a few columns wide"
+        if isinstance(node, ops.Transpose | ops.Slice | ops.Reshape):
+            for nest, points in demands.items():
+                for point in points:
+                    if obstacle := nest.obstacle_to_view(node, point):
+                        return obstacle
         if is_view:
             return ""
         if is_stored:
@@ -228,7 +236,7 @@ class _Fuser:
         count = sum(
             costs.evaluations(machine, nest.loops, point)
             * self._shares.get((node, nest), 1)
-            * _lanes_per_element(node, nest.loops, point, machine)
+            * strides.lanes_per_element(node, nest.loops, point, machine)
             for nest, points in demands.items()
             for point in points
         )
@@ -244,32 +252,13 @@ class _Fuser:
         decision = self._decisions[node] = cheapest(node.name, [inlining, storing])
         return decision.chosen is inlining
 
-    def _loses_rows(self, node: ops.Reshape, loops: Loops, point: Point) -> bool:
-        """Whether the innermost loop is out of step with rows that the operand is made from."""
-        machine, size, axis = self._machine, node.shape.size, loops.innermost
-        if axis is None or size < machine.long_run or loops.volume < size // 4:
-            return False
-        if len(node.operand.dims) <= len(node.dims) or not _is_put_together(node.operand):
-            return False
-        return _is_out_of_step(self._reshaped(point, node.dims, node.operand.dims), axis, machine)
-
-    def _narrows_tiles(self, node: ops.Reshape, loops: Loops, point: Point) -> bool:
-        """Whether the innermost loop would be cut into runs shorter than a vector."""
-        axis, lanes = loops.innermost, self._machine.lanes
-        if axis is None or axis.extent < lanes or not isinstance(node.operand, ops.Transpose):
-            return False
-        indices = self._reshaped(point, node.dims, node.operand.dims)
-        return any(
-            axis in d.axes and d.divisor < lanes // 2 for i in indices for d in i.divisions()
-        )
-
     def _outlives_an_update(self, node: Instruction, demands: Demands) -> bool:
         """Whether inlining a small read would force a copy of an array that is updated."""
         if type(node) not in (ops.Slice, ops.DynamicSlice, ops.Gather):
             return False
         array = node.operands[0]
         is_cheap = array.shape.size < max(self._machine.cheap_copy, 4 * node.shape.size)
-        if is_cheap or len(array.users) > _MAX_SEARCH:
+        if is_cheap or len(array.users) > strides.MAX_SEARCH:
             return False
         last = max((nest.position for nest in demands), default=-1)
         return any(
@@ -280,7 +269,7 @@ class _Fuser:
     def _inline(self, node: Instruction, nest: _Nest, points: Iterable[Point]) -> None:
         nest.members.append(node)
         if isinstance(node, ops.Transpose):
-            nest.transposes |= _turns(node, nest, points, self._machine)
+            nest.transposes |= nest.is_turned_by(node, points)
         elif type(node) not in (*VIEWS, ops.Copy, ops.Pad):
             nest.arithmetic += 1
         share = self._shares.get((node, nest), 1)
@@ -394,24 +383,6 @@ class _Lookups:
         return symbolic_lookup(array, point, low, high)
 
 
-def symbolic_lookup(array: Instruction, point: Point, low: int, high: int) -> Index:
-    axes = frozenset().union(*(index.axes for index in point))
-    return Index({Opaque((array, point), low, high, axes): 1})
-
-
-def _lanes_per_element(node: Instruction, loops: Loops, point: Point, machine: Machine) -> float:
-    """Short rows that are read out of order leave lanes empty, which a nest of its own fills."""
-    lanes = machine.vector_bytes // max(4, node.element_type.itemsize)
-    if len(loops.axes) < 2 or not machine.max_shuffled_stride < loops.axes[-1].extent < 2 * lanes:
-        return 1
-    if isinstance(loops.leader, HEROES) or node.shape.size != loops.volume:
-        return 1
-    (*_, outer, inner), offset = loops.axes, flatten(point, node.dims)
-    if offset.stride(inner) != 1 or outer.extent == 1 or offset.stride(outer) == inner.extent:
-        return 1
-    return -(-inner.extent // lanes) * lanes / inner.extent
-
-
 def _has_long_pieces(node: Instruction, machine: Machine) -> bool:
     """Whether it is a concatenate whose loops are cut at the seams."""
     return isinstance(node, ops.Concatenate) and all(
@@ -431,74 +402,13 @@ def _picks_matrices(node: Instruction, machine: Machine) -> bool:
     return math.prod(node.slice_sizes) >= 4 * machine.long_run
 
 
-def _is_gathered_again(node: ops.Slice, loops: Loops, point: Point, machine: Machine) -> bool:
-    """Whether the innermost loop runs down a column, once for each trip of the loops round it."""
-    axis = loops.innermost
-    if axis is None or axis.extent < machine.lanes or isinstance(loops.leader, HEROES):
-        return False
-    source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
-    is_repeated = loops.volume >= max(machine.lanes * node.shape.size, machine.long_run)
-    return is_repeated and (source.stride(axis) or 0) > 1
-
-
-def _is_turned_again(node: ops.Transpose, loops: Loops, point: Point, machine: Machine) -> bool:
-    """Whether a nest runs along its rows several times over, as a batch does along a bias."""
-    axis, size = loops.innermost, node.shape.size
-    if (
-        axis is None
-        or axis.extent < machine.lanes
-        or not machine.long_run <= size <= loops.volume // 2
-    ):
-        return False
-    if isinstance(loops.leader, ops.internal.Contract | Transform):
-        return False
-    source = flatten(reads(node, point, symbolic_lookup)[0].point, node.operand.dims)
-    return flatten(point, node.dims).stride(axis) == 1 != source.stride(axis)
-
-
-def _is_out_of_step(point: Point, axis: Axis, machine: Machine) -> bool:
-    """Whether the point's rows end at other places than the loop does."""
-    return any(
-        d.dividend.stride(axis) == 1
-        and d.divisor > machine.max_shuffled_stride
-        and (d.dividend.constant % d.divisor or axis.extent % d.divisor)
-        for index in point
-        for d in index.divisions()
-    )
-
-
-def _is_put_together(array: Instruction) -> bool:
-    region = [array]
-    for member in region:
-        if isinstance(member, ops.Concatenate | ops.Pad):
-            return True
-        if isinstance(member, ops.Elementwise) and len(region) < _MAX_SEARCH:
-            region += member.operands
-    return False
-
-
-def _turns(node: ops.Transpose, nest: _Nest, points: Iterable[Point], machine: Machine) -> bool:
-    """Whether a transposition makes the nest's innermost loop jump through memory."""
-    loops = nest.loops
-    is_reduction = isinstance(loops.leader, HEROES) and not isinstance(loops.leader, UPDATES)
-    if is_reduction and all(isinstance(output, HEROES) for output in nest.outputs):
-        return False  # These can take any loop as their lanes.
-    axis = loops.innermost
-    minor = next((size for size in reversed(node.operand.dims) if size > 1), 1)
-    near = machine.max_shuffled_stride
-    if axis is None or min(axis.extent, minor) < near or node.shape.size < 2 * machine.small_array:
-        return False
-    sources = (reads(node, point, symbolic_lookup)[0].point for point in points)
-    return any((flatten(source, node.operand.dims).stride(axis) or 0) > near for source in sources)
-
-
 def is_computed_from(value: Instruction, arrays: tuple[Instruction, ...]) -> bool:
     """Whether inlining could bring a read of the arrays into their own update; a short search."""
     seen = [value]
     for node in seen:
         if node in arrays:
             return True
-        if is_indexable(node) and len(seen) < _MAX_SEARCH:
+        if is_indexable(node) and len(seen) < strides.MAX_SEARCH:
             seen += (operand for operand in node.operands if operand not in seen)
     return False
 

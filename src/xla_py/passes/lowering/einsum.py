@@ -13,13 +13,12 @@ from xla_py.hlo.attributes import PadDim, WindowDim
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.decisions import Decision
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import VIEWS, is_indexable, reads
+from xla_py.hlo.indexing import VIEWS, is_indexable, reads, symbolic_lookup
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Contract, Windows
 from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.passes.constants import constant
-from xla_py.passes.fusion.loops import symbolic_lookup
 from xla_py.passes.lowering.reductions import block_length, cut_dimension, in_pieces, padded
 
 Labels = tuple[str, ...]
@@ -279,7 +278,7 @@ class Einsum:
         window = [windows.get(d, WindowDim(1)) for d in range(x.rank)]
         padding = [PadDim(w.pad_low, w.pad_high, w.base_dilation - 1) for w in window]
         view = Windows(
-            padded(x.node, constant(0, x.element_type), padding),
+            _with_zeros(x.node, padding, node.dim_labels.input_feature),
             window=tuple(
                 WindowDim(w.size, w.stride, window_dilation=w.window_dilation) for w in window
             ),
@@ -308,6 +307,18 @@ class Einsum:
             total_type,
             parts,
         )
+
+
+def _with_zeros(images: Instruction, padding: Sequence[PadDim], feature: int) -> Instruction:
+    """A pad hides the strides of a transposed array. So if its features lie side by side, it is
+    padded as it lies."""
+    turned = images.operand if isinstance(images, ops.Convert) else images
+    if not isinstance(turned, ops.Transpose) or turned.dimensions[feature] != len(padding) - 1:
+        return padded(images, constant(0, images.element_type), padding)
+    order, source = turned.dimensions, Value(turned.operand).astype(images.element_type)
+    own = [padding[order.index(d)] for d in range(source.rank)]
+    zero = constant(0, images.element_type)
+    return ops.Transpose(padded(source.node, zero, own), dimensions=order)
 
 
 def _placed(labels: Sequence[str], dims: Sequence[int]) -> Labels:

@@ -7,11 +7,10 @@ import math
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value
 from xla_py.hlo.index import Axis, flatten
-from xla_py.hlo.indexing import VIEWS, reads
+from xla_py.hlo.indexing import VIEWS, reads, symbolic_lookup
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.passes import simplify
-from xla_py.passes.fusion.loops import symbolic_lookup
 from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 from xla_py.passes.scores.sides import Side, product_of, sides_of

@@ -129,7 +129,9 @@ def _price(problem: _Problem, side: int, machine: Cpu) -> float:
     ins, outs = (-(-n // machine.lanes) for n in (problem.ins, problem.outs))
     tiles, matrix = math.prod(problem.tiles(side)), problem.ins * outs
     if side == 1:
-        return _TAPS**2 * matrix * (tiles + machine.packing)
+        # A few outputs would leave lanes empty, so those run along the sum instead.
+        along_sum = problem.outs * (_TAPS**2 * ins * machine.row_dot_factors[0] + machine.lane_sum)
+        return min(_TAPS**2 * matrix * (tiles + machine.packing), tiles * along_sum)
     points = (side + _TAPS - 1) ** 2
     filter_bytes = points * matrix * machine.vector_bytes
     caches = sum(filter_bytes > size for size in (machine.l2_bytes, machine.l3_bytes // 2))
