@@ -24,7 +24,7 @@ from xla_py.hlo.types import Kind
 
 WITHOUT_RULE = {
     "only names or groups whole arrays": "parameter tuple get-tuple-element",
-    "its computations decide": "call fusion blocks parts while conditional scan async-start",
+    "its computations decide": "call fusion blocks parts layer while conditional scan async-start",
     "has no dimensions": "after-all replica-id partition-id",
     "talks to another program": "infeed outfeed send send-done recv recv-done",
     "is half of an op": "copy-start copy-done async-done all-gather-done collective-permute-done",

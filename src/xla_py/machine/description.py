@@ -98,6 +98,10 @@ class Machine:
     max_index_depth: int = 4
     """Of divisions within divisions."""
     max_repeated_code: int = 80
+    min_repeated_instructions: int = 100
+    """Layers are compiled as one if that spares so many."""
+    max_seam_share: float = 0.02
+    """Of a layer's time: what storing all that passes between layers may take. Most is anyway."""
     max_kernel_fusions: int = 24
     max_kernel_arrays: int = 256
     """LLVM allocates registers in time quadratic in the pointers that a kernel holds."""

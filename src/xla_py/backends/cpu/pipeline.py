@@ -9,6 +9,7 @@ from xla_py.backends.cpu.reductions import lower_reductions
 from xla_py.passes import OPTIMIZATIONS, Pass, lookup
 from xla_py.passes.expand import EXPANSIONS, decompose_complex
 from xla_py.passes.fusion import fuse, fuse_rows
+from xla_py.passes.layers import inline_layers, outline_inner_layers, outline_layers
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
 from xla_py.passes.loops.packing import pack_carries
 from xla_py.passes.loops.products import batch_loop_products
@@ -48,6 +49,7 @@ PIPELINE: list[Pass] = [
     densify_updates,
     split_batched_loops,  # Once a trip costs what it will, and before shapes decide the lowering.
     split_transposed_convolutions,
+    outline_layers,  # From here on, passes look only at an instruction's neighbours.
     lower_products,  # After the simplifier, which would remove the copies that pack operands.
     lower_reductions,  # After products, whose long sums end in reductions.
     accumulate_scatters,  # After long scatters are split, so that threads still share them.
@@ -55,8 +57,10 @@ PIPELINE: list[Pass] = [
     merge_scatters,  # After the passes that only know scatters into one array.
     split_concatenates,  # After the passes that would merge or hoist its blank array.
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.
+    outline_inner_layers,  # Once what they pack has left their loops.
     fuse,
     fuse_rows,
+    inline_layers,
     order_steps,
     overlap_collectives,
 ]

@@ -310,3 +310,31 @@ class Parts(Caller, opcode="parts"):
         numbers = (np.asarray(number, np.int64) for number in range(self.count))
         results = [evaluator.call(self.body, [*operands, number]) for number in numbers]
         return tuple(map(np.stack, zip(*results, strict=True)))
+
+
+class Layer(Caller, opcode="layer"):
+    """A stage of one call of `body`, which a model repeats: its results from `first` on.
+
+    They depend only on the parameters that it is given, which are the first ones. The stages of a
+    call have one `number`, and other work runs between them, as between a layer and its gradient.
+    """
+
+    declares_shape = True
+    body: Computation = attribute(Syntax.COMPUTATION)
+    number: int = attribute(Syntax.INT)
+    first: int = attribute(Syntax.INT, 0)
+
+    originals: Sequence[Sequence[Instruction]] = ()
+    """Each instruction that `body` was made from, in every call: for names and source lines."""
+
+    def infer_shape(self) -> Shape:
+        later = self.body.parameters[len(self.operands) :]
+        results = checks.signature(self, self.body, [x.shape for x in (*self.operands, *later)])
+        return Shape.tuple_of(results.elements[self.first :][: len(self.shape.elements)])
+
+    def evaluate_with(self, evaluator: Evaluator, /, *operands: Any) -> Any:
+        later = (
+            np.zeros(x.dims, x.element_type.dtype) for x in self.body.parameters[len(operands) :]
+        )
+        results = evaluator.call(self.body, [*operands, *later])
+        return results[self.first :][: len(self.shape.elements)]

@@ -10,7 +10,7 @@ from xla_py.hlo.computation import Computation, post_order
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES, UPDATES, updated_operands
 from xla_py.hlo.module import Module
-from xla_py.hlo.ops.internal import Parts
+from xla_py.hlo.ops.internal import Layer, Parts
 from xla_py.hlo.shape import Shape
 from xla_py.passes.constants import constant, filled
 from xla_py.passes.editing import arrays_of, element, make_tuple
@@ -18,6 +18,8 @@ from xla_py.passes.inline_calls import CONTROL_FLOW
 
 ALIASES = (ops.Tuple, ops.GetTupleElement, ops.Bitcast)
 """Ops that only give arrays other names."""
+
+_RUN_STEPS = (*CONTROL_FLOW, Layer)
 
 
 def is_literal(node: Instruction) -> bool:
@@ -38,7 +40,7 @@ def on_one_core(module: Module) -> list[Computation]:
 
 def _steps_called_by(computation: Computation) -> Iterable[Computation]:
     for node in computation:
-        if isinstance(node, CONTROL_FLOW):
+        if isinstance(node, _RUN_STEPS):
             yield from node.callees
 
 
@@ -111,11 +113,11 @@ class Outliner:
             calls=calls,
             output_to_operand_aliasing=tuple(map(OperandAlias, paths, aliased)),
         )
-        fusion.location, fusion.annotations = outputs[0].location, _metadata(outputs[0])
+        fusion.location, fusion.annotations = outputs[0].location, metadata_of(outputs[0])
         return fusion
 
 
-def _metadata(node: Instruction) -> tuple[tuple[str, str], ...]:
+def metadata_of(node: Instruction) -> tuple[tuple[str, str], ...]:
     return node.annotations and tuple(pair for pair in node.annotations if pair[0] == "metadata")
 
 

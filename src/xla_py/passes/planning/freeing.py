@@ -12,6 +12,7 @@ from xla_py.hlo.ops.internal import Blocks, Uninitialized
 from xla_py.passes.planning.aliases import producer_of, unaliased
 
 _WORTHWHILE_BYTES = 64 << 10
+_WORTHWHILE_PEAK = 512 << 10
 _MAX_SEARCH = 64
 """Of a task's steps, and of an array's readers. It keeps the pass linear."""
 
@@ -25,7 +26,10 @@ def freeing_early(computation: Computation) -> list[Instruction]:
     if not any(isinstance(x, Blocks) and x.shape.nbytes >= _WORTHWHILE_BYTES for x in order):
         return order
     scheduler = _Scheduler(order, computation.root)
-    return min(order, scheduler.run(), key=scheduler.peak_bytes)  # It is greedy, and may lose.
+    if (peak := scheduler.peak_bytes(order)) < _WORTHWHILE_PEAK:
+        return order
+    found = scheduler.run()
+    return found if scheduler.peak_bytes(found) < peak else order  # It is greedy, and may lose.
 
 
 class _Scheduler:

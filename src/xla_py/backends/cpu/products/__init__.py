@@ -16,6 +16,7 @@ from xla_py.backends.cpu.weights import likely_weights
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
+from xla_py.hlo.ops.internal import Layer
 from xla_py.machine.costs import LIKELY_TRIPS
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.fusion.outlining import on_one_core
@@ -42,8 +43,11 @@ def lower_products(module: Module, machine: Cpu) -> bool:
         trips = min(trip_count(loop) or LIKELY_TRIPS, LIKELY_TRIPS)
         cores = 1 if loop.body in serial else machine.cores
         changed |= RULES.on(replace(machine, trips=trips, cores=cores)).apply_to(loop.body)
-    machine = replace(machine, weights=frozenset(likely_weights(module.entry, machine)))
-    return RULES.on(machine).apply(module) or changed
+    weights = set(likely_weights(module.entry, machine))
+    for layer in (x for x in module.entry if isinstance(x, Layer) and not x.number):
+        passed = zip(layer.body.parameters, layer.operands, strict=False)
+        weights.update([parameter for parameter, operand in passed if operand in weights])
+    return RULES.on(replace(machine, weights=frozenset(weights))).apply(module) or changed
 
 
 @RULES.rule(ops.Dot, takes_machine=True)
