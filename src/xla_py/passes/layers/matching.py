@@ -17,6 +17,7 @@ from xla_py.hlo.indexing import is_indexable
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import HEROES
 from xla_py.hlo.ops.internal import Contract
+from xla_py.hlo.types import Kind
 from xla_py.passes.fusion.outlining import signature_of
 from xla_py.passes.layers.seams import first_layers
 
@@ -89,12 +90,11 @@ def _successors(first: Instruction, second: Instruction) -> dict[Instruction, In
             a, b = pairs.pop()
             if a is b or a in successors or b in taken:
                 continue
-            if is_fusible(a) and are_alike(a, b) and (not a.shape.elements or is_fusible(b)):
+            if _may_repeat(a) and are_alike(a, b) and _may_repeat(b):
                 successors[a] = b
                 taken.add(b)
                 waiting.append(a)
-                if a.dims or not isinstance(a, ops.Elementwise):  # A total may add up anything.
-                    pairs += zip(a.operands, b.operands, strict=True)
+                pairs += zip(a.operands, b.operands, strict=True)
         return len(taken) > before
 
     match(first, second)
@@ -109,6 +109,12 @@ def _successors(first: Instruction, second: Instruction) -> dict[Instruction, In
                 if is_placed and match(user, other):
                     break
     return successors
+
+
+def _may_repeat(node: Instruction) -> bool:
+    """A total, such as the gradients' norm, takes its terms in any order but the layers'."""
+    is_total = type(node) is ops.Add and not node.dims and node.element_type.kind is Kind.FLOAT
+    return not is_total and is_fusible(node)
 
 
 def _chains(successors: dict[Instruction, Instruction]) -> list[list[Instruction]]:
