@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xla_py
-from xla_py import stablehlo
+from xla_py import passes, stablehlo
 from xla_py.hlo.verifier import verify
 from xla_py.testing import assert_equal
 
@@ -143,10 +143,39 @@ def test_a_repeated_call_is_read_once():
     assert len(stablehlo.read(bytecode(function, X)).module.entry) == 22
 
 
-def test_every_effect_of_a_repeated_call_happens(device, monkeypatch):
+def test_a_function_with_a_loop_is_read_once_and_unrolled_once():
+    def draws(key):
+        return sum(jax.random.uniform(jax.random.fold_in(key, i), (5,)) for i in range(6))
+
+    program = bytecode(draws, jax.random.key(0))
+    module = stablehlo.read(program).module
+    nodes = [node.opcode for each in module.computations for node in each]
+    assert (nodes.count("call"), nodes.count("while")) == (12, 2)
+    assert passes.run(module, "unroll-callees") and " while(" not in str(module)
+    key = jax.random.key(7)
+    assert_equal(xla_py.compile(module)(jax.random.key_data(key)), np.asarray(draws(key)))
+
+
+def test_calls_of_functions_with_loops_count_towards_the_limits():
+    def doubled(inner):
+        return jax.jit(lambda x: inner(inner(lax.while_loop(lambda y: y < 0, jnp.abs, x))))
+
+    function = jnp.sin
+    for _ in range(20):
+        function = doubled(function)
+    assert stablehlo.try_reading(bytecode(function, np.float32(1))) is None
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_every_effect_of_a_repeated_call_happens(device, monkeypatch, trips):
     monkeypatch.setattr("xla_py.jax.plugin.reading.try_reading", stablehlo.read)
     seen = []
-    noisy = jax.jit(lambda x: (jax.debug.callback(seen.append, x), x + 1)[1])
+
+    @jax.jit
+    def noisy(x):
+        jax.debug.callback(seen.append, x)
+        return lax.fori_loop(0, trips, lambda _, y: y + 1, x) if trips else x + 1
+
     jax.jit(lambda x: noisy(x) * noisy(x))(jax.device_put(np.float32(2), device))
     jax.effects_barrier()
     assert seen == [2, 2]

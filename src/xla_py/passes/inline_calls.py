@@ -23,7 +23,7 @@ def inline_calls(module: Module) -> bool:
     changed = drop_uncalled_computations(module)
     owners = _Owners(module.entry)
     for computation in owners.queue:
-        changed |= _inline_into(computation)
+        changed |= inline_into(computation)
         changed |= owners.claim_callees(computation)
     return changed
 
@@ -67,7 +67,7 @@ class _Owners:
         return callee
 
 
-def _inline_into(computation: Computation) -> bool:
+def inline_into(computation: Computation) -> bool:
     nodes = computation.instructions
     if not any(isinstance(node, _INLINED) for node in nodes):
         return False

@@ -1,4 +1,4 @@
-"""Makes computations of VHLO's functions. Calls are inlined, and repeated work is made once."""
+"""Makes computations of VHLO's functions. It inlines most calls, and makes repeated work once."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 Outer = Mapping[int, Instruction]
 """The values around a block, by their numbers."""
 
+_WHILE = "vhlo.while_v1"
+_IDLE_OPS = ("sdy.sharding_constraint", "builtin.unrealized_conversion_cast")
+"""On one device these give their operand. JAX puts them round every random key."""
+
 
 class _Meaning(NamedTuple):
     """Of all the ops that have one form."""
@@ -34,6 +38,13 @@ class _Meaning(NamedTuple):
     properties: Sequence[Any]
     notes: dict[str, Any]
     shape: Shape
+
+
+class _Callee(NamedTuple):
+    body: Computation
+    size: int
+    """With its own calls written out."""
+    has_side_effect: bool
 
 
 class _Scope:
@@ -55,9 +66,14 @@ class _Scope:
 class Builder:
     def __init__(self, file: Bytecode, values: Values, functions: Mapping[str, Block]) -> None:
         self._file, self._values, self._functions = file, values, functions
+        self._idle_ops = {i for i, name in enumerate(file.op_names) if name in _IDLE_OPS}
         self._meanings: dict[Form, _Meaning] = {}
         self._verified: set[object] = set()
         self._combiners: dict[Block, tuple[int, Computation]] = {}
+        self._callees: dict[str, _Callee] = {}
+        self._repeated = 0
+        """How much inlining those will add."""
+        self._effects = 0
         self._trace: list[object] = []
         """All that has been read, in a form that does not depend on source locations."""
 
@@ -87,11 +103,14 @@ class Builder:
     ) -> Sequence[Instruction]:
         """The block's results, made in `scope` from its arguments and the outer values."""
         first, _, _, operations = block
-        if depth >= MAX_CALL_DEPTH or len(self._trace) > MAX_VALUES:
-            raise Unfamiliar("a program past the limits")
+        self._check_limits(depth)
         values, count = {**outer, **dict(enumerate(given, first))}, first + len(given)
         self._trace.append((first, count))
         for form, numbers, regions in operations:
+            if form[0] in self._idle_ops:
+                values[count], count = values[numbers[0]], count + 1
+                self._trace.append(numbers)
+                continue
             meaning = self._meanings.get(form) or self._meaning(form)
             self._trace.append((meaning.number, numbers))
             operands = tuple([values[number] for number in numbers])
@@ -109,7 +128,7 @@ class Builder:
                 control = {"while_v1": self._while, "case_v1": self._case}[meaning.name]
                 node = control(operands, regions, values, depth + 1)
                 if node.has_side_effect:
-                    scope.effects.append(node)
+                    self._note_effect(node, scope)
                 results = _unpacked(node)[: len(form[3])]
             for result in results:
                 values[count] = result
@@ -122,10 +141,38 @@ class Builder:
         if results := scope.made.get((name, operands)):
             return results
         effects = len(scope.effects)
-        results = self._run(self._functions[name], operands, {}, scope, depth)
+        if any(self._file.op_names[form[0]] == _WHILE for form, _, _ in self._functions[name][3]):
+            results = self._kept_call(name, operands, scope, depth)
+        else:
+            results = self._run(self._functions[name], operands, {}, scope, depth)
         if len(scope.effects) == effects:
             scope.made[name, operands] = results
         return results
+
+    def _kept_call(
+        self, name: str, operands: Sequence[Instruction], scope: _Scope, depth: int
+    ) -> Sequence[Instruction]:
+        """A function with a loop stays one, so that `unroll-callees` serves all its calls."""
+        if callee := self._callees.get(name):
+            self._repeated += callee.size
+            self._check_limits(depth)
+        else:
+            before, effects = len(self._trace) + self._repeated, self._effects
+            made = self._closed(name, self._functions[name], {}, depth)
+            size = len(self._trace) + self._repeated - before
+            callee = self._callees[name] = _Callee(made, size, self._effects > effects)
+        node = ops.Call(*operands, to_apply=callee.body, shape=callee.body.root.shape)
+        if callee.has_side_effect:
+            self._note_effect(node, scope)
+        return _unpacked(node)
+
+    def _check_limits(self, depth: int) -> None:
+        if depth >= MAX_CALL_DEPTH or len(self._trace) + self._repeated > MAX_VALUES:
+            raise Unfamiliar("a program past the limits")
+
+    def _note_effect(self, node: Instruction, scope: _Scope) -> None:
+        scope.effects.append(node)
+        self._effects += 1
 
     def _made(
         self,
@@ -143,7 +190,7 @@ class Builder:
             self._verified.add(types)
         results = _unpacked(node)
         if node.has_side_effect:
-            scope.effects.append(node)
+            self._note_effect(node, scope)
         else:
             scope.made[key] = results
         return results

@@ -28,6 +28,7 @@ from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
 PIPELINE: list[Pass] = [
     lookup("expand-bitcasts"),  # First: a bitcast's meaning lies in layouts that others drop.
+    lookup("unroll-callees"),
     lookup("inline-calls"),
     lookup("map-inliner"),
     group_products,  # Before the expansions, which would make a loop over the groups.

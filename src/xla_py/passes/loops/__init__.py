@@ -6,7 +6,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.module import Module
 from xla_py.passes import simplify
-from xla_py.passes.inline_calls import CONTROL_FLOW, inline_calls, unshare_control_flow
+from xla_py.passes.inline_calls import CONTROL_FLOW, inline_calls, inline_into, unshare_control_flow
 from xla_py.passes.loops import carries, repeated_rows, unrolling
 from xla_py.passes.loops.hoisting import hoist, hoist_invariants
 from xla_py.passes.loops.induction import Range, induction_ranges, trip_count
@@ -31,6 +31,26 @@ def simplify_loops(module: Module) -> bool:
     return changed
 
 
+@register("unroll-callees")
+def unroll_callees(module: Module) -> bool:
+    """Unrolls a function's short loops before it is inlined: each random draw calls one such."""
+    changed = False
+    nodes = (node for computation in module.computations for node in computation)
+    for callee in dict.fromkeys(node.to_apply for node in nodes if type(node) is ops.Call):
+        loops = [node for node in callee if isinstance(node, ops.While)]
+        if not loops or callee.has_side_effect:
+            continue
+        for loop in loops:
+            changed |= inline_into(loop.body) | inline_into(loop.condition)
+        if all(map(unrolling.can_remove, loops)):
+            changed |= _unroll(callee)
+    return changed
+
+
+def _unroll(computation: Computation) -> bool:
+    return simplify.StaticRules().include(unrolling.RULES, simplify.RULES).apply_to(computation)
+
+
 def _push_knowledge_inwards(entry: Computation) -> bool:
     """Callers first: a constant that enters an outer loop may decide an inner one."""
     changed = False
@@ -43,8 +63,7 @@ def _push_knowledge_inwards(entry: Computation) -> bool:
             touched |= _tidy(loop)
         nodes = [node for node in computation if isinstance(node, CONTROL_FLOW)]
         if touched or any(map(unrolling.can_remove, nodes)):
-            rules = simplify.StaticRules().include(unrolling.RULES, simplify.RULES)
-            changed |= rules.apply_to(computation) or touched
+            changed |= _unroll(computation) or touched
         for node in computation:
             if isinstance(node, (*CONTROL_FLOW, ops.Call)):
                 queue += (callee for callee in node.callees if callee not in seen)
