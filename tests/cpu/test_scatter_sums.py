@@ -13,6 +13,7 @@ from xla_py.hlo import builder as b
 from xla_py.hlo import ops
 from xla_py.hlo.iteration import loops_of
 from xla_py.hlo.types import ElementType
+from xla_py.passes.planning.plan import launches_in
 
 BACKENDS = ("cpu", "interpreter", "cuda-sim")
 
@@ -163,3 +164,26 @@ def test_scatters_by_the_same_indices_share_a_loop(count):
 def test_a_window_of_three_is_not_stored_under_a_mask():
     lowered = check(module_of(add_rows, "f64[100,3]", "s32[400]", "f64[400,3]"))
     assert "masked" not in lowered.llvm()
+
+
+@pytest.mark.parametrize("window", [1, 3])
+@pytest.mark.parametrize(
+    ("combined", "unique", "is_shared"),
+    [("copy(b)", True, True), ("copy(b)", False, False), ("subtract(b, a)", True, False)],
+)
+def test_cores_share_a_scatter_that_sets_distinct_places(window, combined, unique, is_shared):
+    size, rng = 70_001, np.random.default_rng(0)
+    text = f"""
+    combine {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] {combined} }}
+    ENTRY main {{
+      x = f32[{size},{window}] parameter(0)
+      i = s32[{size}] parameter(1)
+      u = f32[{size},{window}] parameter(2)
+      ROOT y = scatter(x, i, u), update_window_dims={{1}}, inserted_window_dims={{0}},
+        scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=combine,
+        unique_indices={str(unique).lower()}
+    }}"""
+    arrays = rng.random((2, size, window), np.float32)
+    lowered = check(text, [arrays[0], rng.permutation(size).astype(np.int32) - 9, arrays[1]])
+    (kernel,) = (launch.kernel for launch, _ in launches_in(lowered.plan.steps))
+    assert (kernel.blocks > 1) == is_shared

@@ -127,11 +127,17 @@ def scatters_columns(scatter: ops.Scatter) -> bool:
 
 def separate_dims(scatter: ops.Scatter) -> list[int]:
     """The dimensions of the updates whose parts never meet, so that threads can share them out."""
-    colliding = colliding_dims(scatter)
+    colliding = [] if _sets_distinct_places(scatter) else colliding_dims(scatter)
     windows = zip(scatter.update_window_dims, scatter.window_dims, strict=True)
     shifted = [d for d, target in windows if target in scatter.scatter_dims_to_operand_dims]
     dims = (*scatter.update_scatter_dims, *scatter.update_window_dims)
     return [d for d in dims if d not in colliding + shifted]
+
+
+def _sets_distinct_places(scatter: ops.Scatter) -> bool:
+    """Were that a false promise, some update would still win. A sum would lose terms."""
+    combined = scatter.to_apply.root
+    return scatter.unique_indices and isinstance(combined, ops.Parameter) and combined.number == 1
 
 
 def _scattered(node: ops.Scatter, point: Point, lookup: Lookup) -> Write:
