@@ -37,7 +37,7 @@ _SMALLER = [
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},
     {"long_body": (1,), "large_body": (1,)},
     {"min_peeling_gain": (0,)},
-    {"min_repeated_instructions": (1,), "max_seam_share": (1e9,)},
+    {"min_repeated_instructions": (1,), "max_seam_share": (1e9,), "min_waiting_bytes": (1,)},
     {"small_array": (0, 8), "cheap_copy": (0, 64)},
     {"max_nest_size": (6, 500), "max_inlined_points": (2, 16), "max_kernel_arrays": (4, 256)},
     {"costly_move_bytes": (1,)},

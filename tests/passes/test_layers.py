@@ -17,7 +17,9 @@ from xla_py.testing import assert_near
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
 
-EAGER = replace(cpu.current_cpu(), min_repeated_instructions=2, max_seam_share=1e9)
+EAGER = replace(
+    cpu.current_cpu(), min_repeated_instructions=2, max_seam_share=1e9, min_waiting_bytes=1
+)
 ROWS, WIDTH = 12, 16
 
 
@@ -109,7 +111,7 @@ def module_for(function, arguments, debug_info=False):
 
 def outlined(module, machine):
     module = module.clone()
-    before = cpu.PIPELINE[: cpu.PIPELINE.index(inline_layers)]
+    before = cpu.PIPELINE[: cpu.PIPELINE.index(inline_layers, 2)]
     passes.run_pipeline(module, before, verify_all=True, machine=machine)
     return module
 
@@ -149,7 +151,6 @@ def test_an_outlined_module_can_be_printed_read_and_interpreted():
     module = xla_py.parse_hlo(str(module))
     assert stages_in(module)
     assert_near(xla_py.compile(module, "interpreter")(*leaves), expected)
-    assert passes.run(module, "inline-layers") and not stages_in(module)
     assert_near(xla_py.compile(module)(*leaves), expected, rtol=2e-3, atol=2e-4)
 
 
@@ -213,11 +214,13 @@ def random_program(seed):
     ]
     kept = slice(rng.randrange(length), None, rng.choice([length, length + 1, 99]))
 
+    wrap = rng.choice([jax.checkpoint, lambda step: step, lambda step: step])
+
     def forward(layers, x):
         values = [x] * 2 * length
         for p, steps in zip(layers, recipes, strict=True):
             for step, age in steps:
-                values.append(step(p, values[-1], values[-age]))
+                values.append(wrap(step)(p, values[-1], values[-age]))
         return (values[-1] ** 2).mean(), values[2 * length :][kept]
 
     def train(layers, x):

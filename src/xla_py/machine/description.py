@@ -98,6 +98,8 @@ class Machine:
     max_index_depth: int = 4
     """Of divisions within divisions."""
     max_repeated_code: int = 80
+    min_waiting_bytes: int = 32 << 10
+    """Smaller arrays pass a checkpoint's barrier freely."""
     min_repeated_instructions: int = 100
     """Layers are compiled as one if that spares so many."""
     max_seam_share: float = 0.02

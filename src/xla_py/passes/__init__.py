@@ -1,6 +1,6 @@
 """Passes: functions that change a module in place, and the means to write and run them."""
 
-from xla_py.passes import cse, dce, fold_ranges, loops, narrowing, simplify
+from xla_py.passes import barriers, cse, dce, fold_ranges, loops, narrowing, simplify
 from xla_py.passes.for_machine import for_machine
 from xla_py.passes.loops.duplicates import merge_invariants
 from xla_py.passes.registry import Pass, lookup, name_of, register, registered
@@ -15,7 +15,7 @@ OPTIMIZATIONS: list[Pass] = [
     narrowing.narrow,  # After the simplifier, which finds the slices.
     cse.cse,  # Late, to merge the constants that the others make.
     merge_invariants,  # After CSE, which shows what was hoisted twice.
-    simplify.plumbing.drop_barriers,  # After CSE, or checkpointed values would be kept after all.
+    barriers.drop_barriers,  # After CSE, or checkpointed values would be kept after all.
 ]
 """What every backend runs before fusion."""
 

@@ -7,6 +7,7 @@ from xla_py.backends.cpu.overlapping import overlap_collectives
 from xla_py.backends.cpu.products import lower_products
 from xla_py.backends.cpu.reductions import lower_reductions
 from xla_py.passes import OPTIMIZATIONS, Pass, lookup
+from xla_py.passes.barriers import drop_barriers, keeping_order
 from xla_py.passes.expand import EXPANSIONS, decompose_complex
 from xla_py.passes.fusion import fuse, fuse_rows
 from xla_py.passes.layers import inline_layers, outline_inner_layers, outline_layers
@@ -28,6 +29,7 @@ from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
 PIPELINE: list[Pass] = [
     lookup("expand-bitcasts"),  # First: a bitcast's meaning lies in layouts that others drop.
+    inline_layers,  # Any that it is given: fusion needs their barriers, which will be dropped.
     lookup("unroll-callees"),
     lookup("inline-calls"),
     lookup("map-inliner"),
@@ -39,7 +41,7 @@ PIPELINE: list[Pass] = [
     lookup("cpu-layout-assignment"),
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
-    *OPTIMIZATIONS,
+    *keeping_order(OPTIMIZATIONS),
     find_products,
     share_repeated_operands,
     orient_scores,  # After the pass above, which leaves transpositions.
@@ -62,6 +64,7 @@ PIPELINE: list[Pass] = [
     fuse,
     fuse_rows,
     inline_layers,
+    drop_barriers,
     order_steps,
     overlap_collectives,
 ]

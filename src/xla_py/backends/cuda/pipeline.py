@@ -7,6 +7,7 @@ from xla_py.backends.cuda.grouping import fuse_rows
 from xla_py.backends.cuda.library import lower_to_library
 from xla_py.backends.cuda.lowering import lower_products, lower_reductions
 from xla_py.passes import OPTIMIZATIONS, Pass, lookup
+from xla_py.passes.barriers import drop_barriers, keeping_order
 from xla_py.passes.expand import EXPANSIONS, decompose_complex
 from xla_py.passes.fusion import fuse
 from xla_py.passes.loops.overwriting import skip_overwritten_fills
@@ -20,6 +21,8 @@ from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
 PIPELINE: list[Pass] = [
     lookup("expand-bitcasts"),  # First: a bitcast's meaning lies in layouts that others drop.
+    lookup("inline-layers"),
+    lookup("unroll-callees"),
     lookup("inline-calls"),
     lookup("map-inliner"),
     group_products,  # Before the expansions, which would make a loop over the groups.
@@ -29,7 +32,7 @@ PIPELINE: list[Pass] = [
     lookup("gpu-layout-assignment"),
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
-    *OPTIMIZATIONS,
+    *keeping_order(OPTIMIZATIONS),
     skip_unread_vectors,  # After CSE, so that one call serves both `eigh` and `eigvalsh`.
     lookup("variadic-op-splitter"),  # After the simplifier, which joins concatenates.
     sink_into_updates,  # After CSE, which would merge its blank arrays.
@@ -41,5 +44,6 @@ PIPELINE: list[Pass] = [
     skip_overwritten_fills,  # Last before fusion: nothing may read or merge what it leaves.
     fuse,
     fuse_rows,
+    drop_barriers,
     order_steps,
 ]

@@ -114,7 +114,13 @@ def _successors(first: Instruction, second: Instruction) -> dict[Instruction, In
 def _may_repeat(node: Instruction) -> bool:
     """A total, such as the gradients' norm, takes its terms in any order but the layers'."""
     is_total = type(node) is ops.Add and not node.dims and node.element_type.kind is Kind.FLOAT
-    return not is_total and is_fusible(node)
+    return not is_total and (is_fusible(node) or _is_checkpoint(node))
+
+
+def _is_checkpoint(node: Instruction) -> bool:
+    """Whether it is a barrier, its tuple or one of its elements."""
+    near = node.users if type(node) is ops.Tuple else node.operands[:1]
+    return any(type(each) is ops.OptBarrier for each in (node, *near))
 
 
 def _chains(successors: dict[Instruction, Instruction]) -> list[list[Instruction]]:

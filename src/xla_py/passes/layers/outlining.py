@@ -7,6 +7,7 @@ has *stages*. In the computation, a barrier makes each stage's inputs wait for t
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation, post_order
@@ -111,14 +112,15 @@ class _Layers:
                 stage_of[role] = max(stages, default=0)
             return stage_of[role]
 
+        latest = 0
         for node in order:
-            if node in own:
-                earliest[node] = stage(own[node]) + 1
+            if node in own:  # What could run sooner does not: its result would wait in memory.
+                latest = stage_of[own[node]] = max(latest, stage(own[node]))
+                earliest[node] = latest + 1
             elif waits := [earliest[x] for x in node.operands if x in earliest]:
                 earliest[node] = max(waits)
-        count = max(map(stage, self._stack)) + 1
-        inputs: list[list[Role]] = [[] for _ in range(count)]
-        outputs: list[list[Role]] = [[] for _ in range(count)]
+        inputs: list[list[Role]] = [[] for _ in range(latest + 1)]
+        outputs: list[list[Role]] = [[] for _ in inputs]
         for role in self._inputs:
             inputs[stage(role)].append(role)
         awaited = {node for role in self._inputs for node in role}
@@ -142,8 +144,7 @@ class _Layers:
         ends = {made[-1]: i for i, made in enumerate(outputs[:-1]) if made}
 
         def needs(role: Role) -> list[Role]:
-            stage = stage_of.get(role)
-            return outputs[stage - 1] if stage else self._operands.get(role, [])
+            return self._operands.get(role) or [*chain(*outputs[: stage_of.get(role, 0)])]
 
         stage_of = {role: i for i, stage in enumerate(inputs) for role in stage}
         starts = [

@@ -58,8 +58,17 @@ def before_overwrites(
 def _overwritten_by(node: Instruction) -> Iterator[Instruction]:
     if isinstance(node, ops.Fusion | ops.CustomCall):
         yield from (node.operands[alias.operand] for alias in node.output_to_operand_aliasing)
+    elif isinstance(node, ops.While) and isinstance(node.operand, ops.Tuple):
+        yield from (x for i, x in enumerate(node.operand.operands) if not _is_passed_on(node, i))
     elif isinstance(node, ops.While):
-        yield from node.operand.operands if isinstance(node.operand, ops.Tuple) else node.operands
+        yield node.operand
+
+
+def _is_passed_on(loop: ops.While, index: int) -> bool:
+    root = loop.body.root
+    last = root.operands[index] if isinstance(root, ops.Tuple) else root
+    is_element = isinstance(last, ops.GetTupleElement) and last.index == index
+    return is_element and isinstance(last.operands[0], ops.Parameter)
 
 
 def _ordered(

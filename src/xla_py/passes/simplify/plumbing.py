@@ -4,30 +4,19 @@ from __future__ import annotations
 
 from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
-from xla_py.hlo.module import Module
 from xla_py.hlo.types import Kind
 from xla_py.passes.editing import make_tuple, same_layout
-from xla_py.passes.registry import register
 from xla_py.passes.rules import RuleSet
 
 RULES = RuleSet()
-_BARRIER_RULES = RuleSet()
 
 
-@register("drop-barriers")
-def drop_barriers(module: Module) -> bool:
-    """Removes `opt-barrier`. It runs after CSE, which is what barriers are there to hold back."""
-    return _BARRIER_RULES.apply(module)
-
-
-@_BARRIER_RULES.rule(ops.OptBarrier)
 @RULES.rule(ops.AddDependency)
 def forward_operand(node: Instruction) -> Instruction | None:
     """Side effects keep their order anyway, and nothing else can tell when a value is ready."""
     return _if_alike(node.operands[0], node)
 
 
-@_BARRIER_RULES.rule(ops.GetTupleElement)
 @RULES.rule(ops.GetTupleElement)
 def forward_element(node: ops.GetTupleElement) -> Instruction | None:
     source = node.operands[0]
