@@ -30,6 +30,8 @@ Stack = list[Role]
 PRODUCTS = (ops.Dot, ops.Convolution, Contract)
 
 _NEST_LEADERS = (*PRODUCTS, *HEROES, ops.ReduceWindow, ops.SelectAndScatter)
+_MIN_LAYERS = 3
+"""With two, the search costs about what it saves."""
 _MAX_ALIKE_PRODUCTS = 8
 """In one layer."""
 _MAX_USERS = 32
@@ -64,9 +66,8 @@ def repeats_in(computation: Computation, least: int) -> Iterator[Iterator[Stack]
             families[signature_of(node), *[x.shape for x in node.operands]].append(node)
     matched: set[Instruction] = set()
     budget = 2 * len(order)
-    # The rarest products are likeliest to come once in a layer, but any two may match by chance.
-    for family in sorted(families.values(), key=lambda family: (len(family) == 2, len(family))):
-        for step in range(1, min(len(family) // 2, _MAX_ALIKE_PRODUCTS) + 1):
+    for family in sorted(families.values(), key=len):  # The rarest may come once in a layer.
+        for step in range(1, min(len(family) // _MIN_LAYERS, _MAX_ALIKE_PRODUCTS) + 1):
             middle = (len(family) - step) // 2
             pair = family[middle], family[middle + step]
             if budget < 0 or not matched.isdisjoint(pair):
