@@ -64,3 +64,23 @@ def test_weights_stay_outside_a_barrier():
     passes.run(module, "inline-calls", "thin-barriers")
     barriers = [node for node in module.entry if isinstance(node, ops.OptBarrier)]
     assert {shape.dims for node in barriers for shape in node.shape.elements} == {(256, 64)}
+
+
+def test_a_filters_gradient_frees_its_images_though_it_ends_in_a_branch():
+    def layer(kernel, x):
+        labels = "NHWC", "HWIO", "NHWC"
+        return jnp.tanh(jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, labels))
+
+    def arena_bytes(count):
+        def loss(kernels, x):
+            for kernel in kernels:
+                x = jax.checkpoint(layer)(kernel, x)
+            return x.sum()
+
+        kernel, x = (jax.ShapeDtypeStruct(d, "f4") for d in ((3, 3, 64, 64), (4, 64, 64, 64)))
+        text = jax.jit(jax.grad(loss)).lower([kernel] * count, x).as_text("hlo")
+        lowered = cpu.lower(xla_py.parse_hlo(text), replace(cpu.current_cpu(), cores=2))
+        assert "Winograd, in tiles" in lowered.decisions()
+        return lowered.plan.arena_bytes
+
+    assert arena_bytes(8) - arena_bytes(4) <= 4 * 1.25 * (4 * 64**3 * 4)

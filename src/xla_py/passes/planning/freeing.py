@@ -17,7 +17,7 @@ _MAX_SEARCH = 64
 """Of a task's steps, and of an array's readers. It keeps the pass linear."""
 
 _NAMES = ops.Bitcast, ops.GetTupleElement
-_MOVABLE = frozenset((Blocks, ops.Constant, ops.Parameter, Uninitialized, *_NAMES))
+_INERT = frozenset((ops.Constant, ops.Parameter, ops.Tuple, Uninitialized, *_NAMES))
 
 
 def freeing_early(computation: Computation) -> list[Instruction]:
@@ -43,10 +43,10 @@ class _Scheduler:
         self._readers: dict[Instruction, list[Instruction]] = defaultdict(list)
         """Of each array, under any of its names."""
         self._read = {node: _arrays_read(node) for node in order}
-        self._made = {node: _arrays_of(node) for node in order if node.opcode == Blocks.opcode}
+        self._made = {node: _arrays_of(node) for node in order if _is_kernel(node)}
         self._given = set(filter(_is_given, order))
         for node in order:
-            for array in () if isinstance(node, _NAMES) else self._read[node]:
+            for array in () if _only_names(node) else self._read[node]:
                 self._readers[array].append(node)
 
     def run(self) -> list[Instruction]:
@@ -62,7 +62,7 @@ class _Scheduler:
                 for last in self._affected_by(recent.pop()):
                     if (task := self._task(last)) and self._gain(task) >= _WORTHWHILE_BYTES:
                         self._done.update(dict.fromkeys(task))
-                        recent += (step for step in task if isinstance(step, Blocks))
+                        recent += (step for step in task if step in self._made)
         return list(self._done | dict.fromkeys(self._order))
 
     def peak_bytes(self, order: list[Instruction]) -> int:
@@ -109,7 +109,7 @@ class _Scheduler:
         stack = [last] if last not in done else []
         while stack:
             node = stack[-1]
-            if type(node) not in _MOVABLE or (budget := budget - 1) < 0:
+            if (type(node) not in _INERT and node not in self._made) or (budget := budget - 1) < 0:
                 return []
             if waiting := [x for x in node.operands if x not in done and x not in task]:
                 stack += waiting
@@ -146,7 +146,23 @@ class _Scheduler:
 
 
 def _arrays_read(node: Instruction) -> list[Instruction]:
-    return list(dict.fromkeys(map(unaliased, node.operands)))
+    operands = node.operands
+    if type(node) is ops.Conditional:
+        operands = tuple(
+            x for o in operands for x in (o.operands if type(o) is ops.Tuple else (o,))
+        )
+    return list(dict.fromkeys(map(unaliased, operands)))
+
+
+def _is_kernel(node: Instruction) -> bool:
+    """A branch counts as one: a convolution's gradient may end in one, which reads its images."""
+    return type(node) is Blocks or (type(node) is ops.Conditional and not node.has_side_effect)
+
+
+def _only_names(node: Instruction) -> bool:
+    if type(node) is ops.Tuple:
+        return bool(node.users) and all(type(user) is ops.Conditional for user in node.users)
+    return isinstance(node, _NAMES)
 
 
 def _arrays_of(node: Instruction) -> list[Instruction]:
