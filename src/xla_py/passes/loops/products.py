@@ -117,10 +117,10 @@ class _Mover:
 
     def _sum_afterwards(self, carry: int) -> bool:
         loop, total = self._loop, self._loop.nexts[carry]
-        seen = [x for state in loop.states[1:] for x in reads(state) if x.index == carry]
-        seen = [x for x in seen if x.users or x is loop.condition.root]
         if not (isinstance(total, ops.Add) and total.element_type.kind in Kind.INEXACT):
             return False
+        seen = [x for state in loop.states[1:] for x in reads(state) if x.index == carry]
+        seen = [x for x in seen if x.users or x is loop.condition.root]
         before, term = sorted(total.operands, key=lambda x: read_index(x, self._state) != carry)
         dot = term.operand if isinstance(term, ops.Transpose) else term
         is_private = all(len(x.users) == 1 for x in (before, term, dot, total))

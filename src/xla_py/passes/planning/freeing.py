@@ -89,7 +89,8 @@ class _Scheduler:
     def _affected_by(self, node: Instruction) -> list[Instruction]:
         """The ends of the tasks that may be ready now, or be an array's last reader."""
         found: dict[Instruction, None] = {}
-        for array in (*self._read[node], *_arrays_of(node)):
+        large = (x for x in self._read[node] if 4 * x.shape.nbytes >= _WORTHWHILE_BYTES)
+        for array in (*large, *_arrays_of(node)):
             readers = self._readers[array]
             for reader in readers if len(readers) <= _MAX_SEARCH else ():
                 for _ in range(3):
