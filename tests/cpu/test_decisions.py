@@ -232,3 +232,9 @@ def test_padded_rows_are_stored_before_they_are_read_out_of_step(shift, is_store
         return flat[shift:] - flat[:-shift]
 
     assert sum(map(len, kernels(lowered(differences, "f32[900,10]")))) == 1 + is_stored
+
+
+@pytest.mark.parametrize("rank", [6, 8, 9])
+def test_a_pad_of_tiny_sides_is_unrolled_within_the_budget(rank):
+    module = module_of(lambda x: x.pad([(1, 1)] * rank), f"f32[{','.join('2' * rank)}]")
+    assert 0 < check(module).llvm().count("store ") <= cpu.current_cpu().max_unrolled_code

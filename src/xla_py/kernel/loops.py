@@ -81,7 +81,8 @@ def _unroll_tiny_choices(nest: Nest, machine: Machine) -> Nest:
         if (
             axis.extent <= machine.tiny_extent
             and axis not in nest.ordered
-            and axis.extent * len(nest.exprs) <= machine.max_unrolled_code
+            and axis.extent * max(len(nest.exprs), 2 * len(nest.stores))
+            <= machine.max_unrolled_code
             and any(condition.axes == axis.axes for condition in nest.conditions)
         ):
             nest = nest.unroll(axis)
