@@ -84,6 +84,14 @@ def test_rows_update_their_own_tables(backend):
     assert blocks > 1
 
 
+def test_an_update_out_of_bounds_reads_no_other_threads_element(backend):
+    def run(row, place):
+        return lax.fori_loop(0, 9, lambda i, r: r.at[place].add(r[0] + i, mode="drop"), row)
+
+    places = np.arange(17, dtype=np.int32) % 3
+    assert grids(backend, jax.vmap(run), integers(17, 2), places) == [1]
+
+
 @pytest.mark.parametrize("size", [50, 1935, 12_000])
 def test_rows_that_meet_stay_in_one_block(backend, size):
     def run(x):

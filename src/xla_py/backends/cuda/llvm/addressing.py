@@ -149,7 +149,7 @@ class GpuAddressing(Addressing):
         """Then a read of its start would race with the thread that writes there."""
         storage = self.section.storage
         own, written = storage[access.buffer], (x for x in storage if x.is_output)
-        return own.is_shared and any(x is not access.buffer and storage[x] == own for x in written)
+        return own.is_shared and any(storage[x] == own for x in written)
 
     def _read_only_if(self, guard: Register, text: str, type: Type, lanes: int) -> Register:
         f = self.function
