@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
@@ -15,12 +15,10 @@ from xla_py.hlo.verifier import verify_instruction
 from xla_py.passes.constants import uniform_scalar
 from xla_py.passes.editing import element, make_tuple
 from xla_py.runtime._bytecode import Unfamiliar
+from xla_py.runtime.bytecode_tuples import Block, Form
 from xla_py.stablehlo.bytecode import Bytecode
 from xla_py.stablehlo.operations import CUSTOM_CALLS, TRANSLATIONS, Site
 from xla_py.stablehlo.values import Values
-
-if TYPE_CHECKING:
-    from xla_py.runtime._bytecode import Block, Form
 
 Outer = Mapping[int, Instruction]
 """The values around a block, by their numbers."""
