@@ -117,16 +117,20 @@ def test_a_sum_of_broadcast_products_is_a_dot(dims):
 def test_a_weight_is_not_stacked_for_each_trip():
     jax = pytest.importorskip("jax")
 
-    def loss(u, v, xs):
-        def cell(state, x):
-            h, u, v = state
-            return ((x + h) @ jax.numpy.concatenate([u, v], 1) % 3, u, v), None
+    def there_and_back(u, v, xs):
+        """What some versions of JAX make of a gradient, when the weights are in the state."""
 
-        return jax.lax.scan(cell, (xs[0], u, v), xs)[0][0].sum()
+        def forwards(state, x):
+            h, u, v = state
+            w = jax.numpy.concatenate([u, v], 1)
+            return ((x + h) @ w % 3, u, v), w
+
+        (h, _, _), ws = jax.lax.scan(forwards, (xs[0], u, v), xs)
+        return jax.lax.scan(lambda h, w: (h @ w.T, h), h, ws, reverse=True)
 
     u, v = np.split(np.roll(np.eye(64, dtype=np.float32), 1, 0), 2, 1)
     arguments = [u.copy(), v.copy(), small(50, 2, 64)]
-    text = jax.jit(jax.grad(loss, (0, 1, 2))).lower(*arguments).as_text("hlo")
+    text = jax.jit(there_and_back).lower(*arguments).as_text("hlo")
     assert "f32[50,64,64]" in text
     assert "f32[50,64,64]" not in str(after(text, "inline-calls", *passes.OPTIMIZATIONS))
     agrees(text, arguments, "cpu")

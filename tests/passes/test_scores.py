@@ -110,9 +110,18 @@ def test_scratch_grows_with_the_length_and_not_its_square():
     assert scratch(8192) < 5 * scratch(2048) < 5 * 4 * 2048**2 * 4 // 3
 
 
-def test_short_sequences_are_left_to_row_fusion():
+def attend_in_many_steps(q, k, v):
+    """With its gradient, it has more fusions than a kernel usually takes."""
+    q, k = (x / jnp.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
+    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k)
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    return jnp.einsum("bhqk,bkhd->bqhd", powers / powers.sum(-1, keepdims=True), v)
+
+
+@pytest.mark.parametrize("attention", [jax.nn.dot_product_attention, attend_in_many_steps])
+def test_short_sequences_are_left_to_row_fusion(attention):
     shapes = [jax.ShapeDtypeStruct((128, 256, 8, 32), np.float32)] * 3
-    text = jax.jit(gradients(jax.nn.dot_product_attention)).lower(*shapes).as_text("hlo")
+    text = jax.jit(gradients(attention)).lower(*shapes).as_text("hlo")
     assert xla_py.compile(text, machine=replace(current_cpu(), cores=2)).memory.temp_bytes < 64e6
 
 

@@ -42,6 +42,9 @@ _ROOM_FOR_FORMULAS = 8
 """Cutting a long formula in two stores a hundred arrays, which is worse than a slower compile.
 A long chain of products would instead keep alive all that its weights' gradients read."""
 
+_ROOM_FOR_SCORES = 3
+"""Attention's two passes can overfill a kernel, and a cut would store what dwarfs all it reads."""
+
 _MAX_UPDATES = 16
 """A chain of updates is followed so far back, which keeps the pass linear."""
 
@@ -216,9 +219,8 @@ def _merge(
     rows = math.gcd(producer.rows, reader.rows, *(edge.rows for edge in between))
     widest = max(producer.widest, reader.widest, *(edge.nbytes for edge in between))
     grains, arrays = producer.grains + reader.grains, len(producer.read) + len(reader.read)
-    is_formula = not any(isinstance(grain.accesses.loops.leader, Contract) for grain in grains)
-    room = _ROOM_FOR_FORMULAS if is_formula and widest > machine.l1_bytes else 1
-    if len(grains) > room * machine.max_kernel_fusions or arrays > room * machine.max_kernel_arrays:
+    fill = max(len(grains) / machine.max_kernel_fusions, arrays / machine.max_kernel_arrays)
+    if fill > 1 and fill > _room(producer.fusions + reader.fusions, between, widest, grouping):
         return "the kernel is full"
     if not producer.read.isdisjoint(reader.outdated):
         return "an update could no longer be in place"
@@ -233,6 +235,20 @@ def _merge(
     reader.outdated |= producer.outdated
     kernels.update(dict.fromkeys(producer.fusions, reader))
     return ""
+
+
+def _room(
+    fusions: Sequence[ops.Fusion], between: Sequence[Edge], widest: int, grouping: Grouping
+) -> int:
+    """How many times the usual size a kernel may reach, to keep the arrays `between` inside."""
+    leaders = (grouping.grain(fusion.calls).accesses.loops.leader for fusion in fusions)
+    if not any(isinstance(leader, Contract) for leader in leaders):
+        return _ROOM_FOR_FORMULAS if widest > grouping.machine.l1_bytes else 1
+    inside = set(fusions)
+    read = (x for fusion in fusions for x in fusion.operands if result_of(x)[0] not in inside)
+    usual = max((x.shape.nbytes for x in read), default=0)
+    at_stake = max(edge.nbytes for edge in between)
+    return _ROOM_FOR_SCORES if at_stake >= max(4 * usual, grouping.machine.uncached_bytes) else 1
 
 
 def _explain(edge: Edge, obstacle: str, machine: Machine) -> Decision:
