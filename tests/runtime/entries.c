@@ -38,8 +38,9 @@ typedef struct {
   int nested;
 } Visits;
 
+/* It may run on several threads: an outer job that found the pool busy does not hold it. */
 static void visit_inner(void* closure, int64_t begin, int64_t end, int64_t worker) {
-  *(int64_t*)closure += end - begin;
+  *(atomic_long*)closure += end - begin;
 }
 
 static void visit(void* closure, int64_t begin, int64_t end, int64_t worker) {
@@ -47,7 +48,7 @@ static void visit(void* closure, int64_t begin, int64_t end, int64_t worker) {
   if (begin >= end || worker >= v->context->workers || v->busy[worker]++) v->faults++;
   for (int64_t i = begin; i < end; ++i) v->visits[i]++;
   if (v->nested) {
-    int64_t inner = 0;
+    atomic_long inner = 0;
     v->context->parallel_for(v->context, visit_inner, &inner, 10);
     if (inner != 10) v->faults++;
   }
