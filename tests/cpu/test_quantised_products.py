@@ -1,5 +1,6 @@
 """A few rows times a quantised matrix, in each way that programs write it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -86,6 +87,14 @@ def test_gathers_from_a_small_table(type, entries):
 )
 def test_a_groups_scale_multiplies_its_sum_and_not_each_weight(style, machine):
     assert " fmul " not in cpu.lower(quantised(style, 1), machine).llvm()
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("style", ["groups with zero points", "halves of a group"])
+def test_scales_and_zero_points_are_prefetched_like_the_matrix(style, rows):
+    module = quantised(style, rows)
+    prefetched = set(re.findall(r"prefetch\((in\d)", cpu.lower(module, AVX512).kernels()))
+    assert len(prefetched) == len(module.entry.parameters) - 1
 
 
 def test_rows_of_nibbles_scale_once_a_word_and_prefetch_each_line_once():

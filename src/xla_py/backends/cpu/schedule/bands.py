@@ -7,7 +7,8 @@ matrix is taken a *band* of rows at a time, and the totals wait in the result be
         for each tile of the result:
             add the band's part of the sum, and prefetch as much of the next band
 
-The prefetches walk that band in the order of memory, whatever order the tiles read it in.
+The prefetches walk that band in the order of memory, whatever order the tiles read it in. A
+quantised matrix has a row of scales for each *group* of bands, which is prefetched a group ahead.
 """
 
 from __future__ import annotations
@@ -91,9 +92,35 @@ def next_band(nest: Nest, axis: Axis, strip: Span, width: int) -> Iterator[Prefe
     turn = strip.start // width * step.extent + step.index
     ahead = Substitution({step: turn // strips + step.extent, axis: turn % strips * width})
     for read in _matrix_reads(nest, axis):
-        start = ahead.index(read.offset)
-        for i in range(0, width, CACHE_LINE // _bytes(read, 1)):
-            yield Prefetch(Access(read.buffer, start + i))
+        yield from _lines(read, ahead, width)
+
+
+def next_group(nest: Nest, bands: Bands, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:
+    """For each tile, its share of the next group's scales and zero points."""
+    for read in _group_reads(nest, bands, axis):
+        last = max(i for i, loop in enumerate(bands.axes) if loop in read.axes)
+        group, within = bands.axes[last], bands._replace(axes=bands.axes[last + 1 :])
+        turn = within.number * -(-axis.extent // width) + strip.start // width
+        share = -(-width // math.prod(loop.extent for loop in within.axes))
+        yield from _lines(read, Substitution({group: group.index + 1, axis: turn * share}), share)
+
+
+def _lines(read: Access, place: Substitution, elements: int) -> Iterator[Prefetch]:
+    start = place.index(read.offset)
+    for i in range(0, elements, CACHE_LINE // _bytes(read, 1)):
+        yield Prefetch(Access(read.buffer, start + i))
+
+
+def _group_reads(nest: Nest, bands: Bands, axis: Axis) -> list[Access]:
+    """Those that take one row for a whole band, or for several."""
+    found = (
+        Access(read.buffer, read.offset)
+        for read in nest.reads
+        if read.offset.stride(axis) == 1
+        and read.axes.isdisjoint(nest.reduced_axes)
+        and not read.axes.isdisjoint(bands.axes)
+    )
+    return list(dict.fromkeys(found))
 
 
 def _matrix_reads(nest: Nest, axis: Axis) -> list[Access]:

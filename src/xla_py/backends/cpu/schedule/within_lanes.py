@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.schedule.bands import in_bands, next_band, totals_so_far
+from xla_py.backends.cpu.schedule.bands import in_bands, next_band, next_group, totals_so_far
 from xla_py.backends.cpu.schedule.prefetching import next_panel, next_strip, panel_to_pack
 from xla_py.backends.cpu.schedule.register_tiles import RegisterTile
 from xla_py.backends.cpu.schedule.scales import with_scale_apart
@@ -83,7 +83,10 @@ def reduce_within_lanes(
                     prefetches += next_panel(nest, axis, shape.rows, number, machine)
         in_tile = [vector.nest for vector in vectors(rows, axis, strip, lane)]
         band = bands.number if bands else ZERO
-        return _sum_and_store(in_tile, steps, prefetches, band, is_scaled=bool(unscaled))
+        body = _sum_and_store(in_tile, steps, prefetches, band, is_scaled=bool(unscaled))
+        if axis and strip and bands:
+            return [*next_group(rows[0], bands, axis, strip, sizes[axis]), *body]
+        return body
 
     return tiled_loops(order, sizes, one_tile)
 
