@@ -75,6 +75,7 @@ def device_groups(node: ops.Collective, grid: Grid) -> Groups:
     devices = np.arange(grid.size).reshape(grid)
     is_global = getattr(node, "use_global_device_ids", None)
     # Each of these is indexed by an independent copy of the groups, and then by the stated ids.
+    copies: np.ndarray
     if node.channel_id is None:
         noun, copies = "replicas", devices.T
     elif is_global is None:

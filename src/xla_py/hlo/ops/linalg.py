@@ -446,7 +446,7 @@ class Convolution(_Product, opcode="convolution"):
             self.batch_group_count,
             self.element_type,
         )
-        return convert(result, self.element_type).transpose(np.argsort(self.output_order))
+        return convert(result, self.element_type).transpose(np.argsort(self.output_order).tolist())
 
 
 def _in_order(dims: Dimensions, positions: Sequence[int]) -> Dimensions:

@@ -147,7 +147,7 @@ def _reflected_digamma(x: Array) -> Array:
     series = np.polyval([1 / 240, -1 / 252, 1 / 120, -1 / 12, 0], z**-2)
     mirrored = np.log(z) - 0.5 / z + series - sum(1 / (k + 1 - x) for k in range(steps))
     pi = np.arccos(np.longdouble(-1))
-    return np.where(r == 0, np.nan, mirrored - pi / np.tan(pi * r)).astype(np.float64)
+    return np.asarray(np.where(r == 0, np.nan, mirrored - pi / np.tan(pi * r)), np.float64)
 
 
 def exp2(x: Array) -> Any:

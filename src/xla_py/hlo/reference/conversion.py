@@ -10,7 +10,7 @@ import numpy as np
 from xla_py.hlo.types import Array, ElementType, Kind
 
 _STAND_INS = {Kind.SIGNED: np.int8, Kind.UNSIGNED: np.uint8, Kind.FLOAT: np.float32}
-_NATIVE = {
+_NATIVE: dict[np.dtype, np.dtype] = {
     t.dtype: np.dtype(_STAND_INS[t.kind])
     for t in ElementType
     if t.kind in _STAND_INS and t.bits < (32 if t.kind is Kind.FLOAT else 8)

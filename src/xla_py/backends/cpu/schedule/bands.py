@@ -95,12 +95,19 @@ def next_band(nest: Nest, axis: Axis, strip: Span, width: int) -> Iterator[Prefe
         yield from _lines(read, ahead, width)
 
 
-def next_group(nest: Nest, bands: Bands, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:
+def next_group(bands: Bands, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:
     """For each tile, its share of the next group's scales and zero points."""
-    for read in _group_reads(nest, bands, axis):
-        last = max(i for i, loop in enumerate(bands.axes) if loop in read.axes)
-        group, within = bands.axes[last], bands._replace(axes=bands.axes[last + 1 :])
-        turn = within.number * -(-axis.extent // width) + strip.start // width
+    nest, strips = bands.nest, -(-axis.extent // width)
+    for read in dict.fromkeys(Access(x.buffer, x.offset) for x in nest.reads):
+        if read.offset.stride(axis) != 1 or not read.axes.isdisjoint(nest.reduced_axes):
+            continue
+        # A group may be all that a block sums.
+        loops = (nest.block, *bands.axes)
+        last = max((i for i, loop in enumerate(loops) if loop in read.axes), default=None)
+        if last is None:
+            continue
+        group, within = loops[last], bands._replace(axes=loops[last + 1 :])
+        turn = within.number * strips + strip.start // width
         share = -(-width // math.prod(loop.extent for loop in within.axes))
         yield from _lines(read, Substitution({group: group.index + 1, axis: turn * share}), share)
 
@@ -109,18 +116,6 @@ def _lines(read: Access, place: Substitution, elements: int) -> Iterator[Prefetc
     start = place.index(read.offset)
     for i in range(0, elements, CACHE_LINE // _bytes(read, 1)):
         yield Prefetch(Access(read.buffer, start + i))
-
-
-def _group_reads(nest: Nest, bands: Bands, axis: Axis) -> list[Access]:
-    """Those that take one row for a whole band, or for several."""
-    found = (
-        Access(read.buffer, read.offset)
-        for read in nest.reads
-        if read.offset.stride(axis) == 1
-        and read.axes.isdisjoint(nest.reduced_axes)
-        and not read.axes.isdisjoint(bands.axes)
-    )
-    return list(dict.fromkeys(found))
 
 
 def _matrix_reads(nest: Nest, axis: Axis) -> list[Access]:

@@ -85,7 +85,7 @@ def reduce_within_lanes(
         band = bands.number if bands else ZERO
         body = _sum_and_store(in_tile, steps, prefetches, band, is_scaled=bool(unscaled))
         if axis and strip and bands:
-            return [*next_group(rows[0], bands, axis, strip, sizes[axis]), *body]
+            return [*next_group(bands, axis, strip, sizes[axis]), *body]
         return body
 
     return tiled_loops(order, sizes, one_tile)
