@@ -237,7 +237,9 @@ def _in_place(einsum: Einsum, machine: Cpu) -> Labelled:
     row_bytes = einsum.size(einsum.columns) * einsum.total_type.itemsize
     few_panels, shallow = 4 * machine.panel_bytes, machine.panel_depth // 4
     # A small result leaves only the pieces of its sum for cores to share.
-    depth = shallow if height * row_bytes <= few_panels else machine.panel_depth
+    is_one_block = einsum.size((*einsum.batch, *einsum.rows)) <= machine.tile_rows
+    is_small = (1 if is_one_block else height) * row_bytes <= few_panels
+    depth = shallow if is_small else machine.panel_depth
     if height < machine.packing_uses and row_bytes >= few_panels:
         # The matrix is read once, so the prefetchers must follow it; but pieces would add up.
         depth = machine.streamed_rows * (1 if height <= 2 else 4)
