@@ -187,3 +187,25 @@ def test_cores_share_a_scatter_that_sets_distinct_places(window, combined, uniqu
     lowered = check(text, [arrays[0], rng.permutation(size).astype(np.int32) - 9, arrays[1]])
     (kernel,) = (launch.kernel for launch, _ in launches_in(lowered.plan.steps))
     assert (kernel.blocks > 1) == is_shared
+
+
+def messages(nodes, width):
+    def passed(x, sources, targets):
+        return add_rows(x.full_like(0), targets, b.take(x, sources))
+
+    return module_of(passed, f"f32[{nodes},{width}]", "s32[3000]", "s32[3000]")
+
+
+@pytest.mark.parametrize("width", [8, 50, 1024])
+def test_gathered_rows_are_prefetched_whatever_their_indices(width):
+    nodes, rng = (1 << 20) // width, np.random.default_rng(0)
+    x = rng.integers(-9, 9, (nodes, width)).astype(np.float32)
+    sources, targets = rng.integers(-5, nodes + 5, (2, 3000), np.int32)
+    sources[-3:] = targets[:3] = 2**31 - 1, -(2**31), -1
+    text = check(messages(nodes, width), [x, sources, targets]).kernels()
+    assert "prefetch(in" in text and "prefetch(out" in text
+
+
+@pytest.mark.parametrize(("nodes", "width"), [(100, 64), (1 << 20, 1)])
+def test_cached_rows_and_single_elements_are_not_prefetched(nodes, width):
+    assert "prefetch(" not in cpu.lower(messages(nodes, width)).kernels()

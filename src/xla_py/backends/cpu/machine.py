@@ -40,6 +40,10 @@ class Cpu(Machine):
     """Rows this far apart are each a stream of their own."""
     prefetch_lead_bytes: int = 8192
     """A core reads about this much while it waits for memory a few times over."""
+    window_lead_lines: int = 256
+    """A scatter prefetches so many lines ahead: its updates are brief, and each may miss."""
+    window_lines: int = 32
+    """They follow the rest of a longer window by themselves."""
     band_rows: int = 8
     """A few rows' product takes so many of its matrix at once: more would collide in the cache."""
     outruns_prefetches: bool = False

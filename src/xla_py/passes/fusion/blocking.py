@@ -79,6 +79,9 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
             line = _LINE_BYTES // loops.leader.operand.element_type.itemsize
             if not is_column and window % line == 0 and least * 2 <= window < least * machine.cores:
                 least = min(least, line)  # Twice the work, but for cores that would have none.
+            if not is_column and any(o.is_linear and {*outer, last} <= o.axes for o in offsets):
+                # Updates that are read in order come faster in long runs.
+                least = max(least, min(best, window // (2 * machine.cores)) // run * run)
             return Wish(min(window, least) * updates, min(window, best) * updates)
     if not loops.reduced_axes:
         # A transposition wants whole square tiles, and any other map a run of vectors.

@@ -14,6 +14,7 @@ from xla_py.backends.cpu.schedule.tiles import (
     vector,
     vectors,
 )
+from xla_py.backends.cpu.schedule.windows import later_windows
 from xla_py.hlo.index import ZERO, Axis
 from xla_py.kernel.memory import STATE, Store, load
 from xla_py.kernel.nest import Nest
@@ -32,7 +33,8 @@ def schedule_map(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Seq
     window = replace(nest, axes=inner, stores=_unguarded(nest))
     if axis is None and len(inner) == 1 and inner[0].extent <= machine.tiny_extent:
         window = window.unroll(inner[0])
-    return nested_loops(outer, [When(guards, _loops(window, axis, lane, machine))])
+    prefetches = later_windows(nest, outer[-1], inner, machine) if outer else ()
+    return nested_loops(outer, [*prefetches, When(guards, _loops(window, axis, lane, machine))])
 
 
 def _unguarded(nest: Nest) -> tuple[Store, ...]:
