@@ -104,6 +104,24 @@ def test_results_do_not_depend_on_it(kept, function):
     assert kept() > 0
 
 
+@pytest.mark.parametrize("outputs_first", [False, True])
+@pytest.mark.parametrize(("dtype", "total"), [("int8", "int32"), ("bfloat16", "float32")])
+@pytest.mark.parametrize("rows", [12, 13, 16, 24])
+def test_narrow_weights_are_kept_narrow(kept, rows, dtype, total, outputs_first):
+    x, w = integers(rows, 1024) - 2, integers(1024, 1024) - 2
+
+    @jax.jit
+    def function(x, w):
+        return jnp.dot(x, w.T if outputs_first else w, preferred_element_type=total)
+
+    weight = own(w.astype(jnp.dtype(dtype)))
+    for _ in range(5):
+        assert_array_equal(
+            function(x.astype(weight.dtype), weight), x @ (w.T if outputs_first else w)
+        )
+    assert kept() <= weight.nbytes
+
+
 def test_a_filter_is_transformed_once(kept):
     def convolve(x, w):
         layout = "NHWC", "HWIO", "NHWC"

@@ -80,6 +80,12 @@ class Labelled:
         return Source(max(sizes, default=0), is_computed)
 
     @cached_property
+    def sole_input(self) -> Instruction | None:
+        """The array that it is computed from, if all else that it needs is constant scalars."""
+        inputs = [x for x in self._region[1] if x.shape.size > 1 or type(x) is not ops.Constant]
+        return inputs[0] if len(inputs) == 1 else None
+
+    @cached_property
     def groups(self) -> dict[str, int]:
         """For each label, a run of elements that belong together, as by sharing a scale."""
         groups, (fused, stored) = dict.fromkeys(self.labels, 1), self._region

@@ -17,6 +17,7 @@ from xla_py.hlo.instruction import Instruction
 from xla_py.machine import costs
 from xla_py.passes.lowering.einsum import Einsum, Labelled, Labels, Upcoming
 from xla_py.passes.lowering.reductions import block_length, in_pieces
+from xla_py.passes.planning.aliases import unaliased
 
 _FEW_PANELS = 4
 
@@ -84,7 +85,7 @@ def _strategies(einsum: Einsum, machine: Cpu) -> Iterator[_Strategy]:
         if run > 1 and is_even:
             conflicts = _needs_packing(side, machine) and not _is_streamed(side, machine)
             cost = rows + tiles(run) * (machine.conflict_factor if conflicts else 1)
-            if side.size(side.rows) > machine.max_banded_rows and _is_dequantised(side):
+            if not _has_few_rows(side, machine) and _is_dequantised(side):
                 cost += copying(side.rhs, machine.packing + machine.load)  # It is stored first.
             action, build = f"{name} operand read in place", partial(_by_strips, _in_place)
             yield _Strategy(action, cost + turning(side.columns[-1]), side, build)
@@ -125,13 +126,21 @@ def _viewed(side: Labelled) -> Instruction:
     return node
 
 
+def _has_few_rows(einsum: Einsum, machine: Cpu) -> bool:
+    """Words that are made in registers would be made again for a second tile of rows."""
+    makes_words = einsum.parts and einsum.rhs.source.is_computed
+    limit = min(machine.max_banded_rows, machine.max_tile_rows if makes_words else math.inf)
+    return einsum.size(einsum.rows) <= limit
+
+
 def _is_kept(einsum: Einsum, machine: Cpu) -> bool:
     """Whether the columns would be packed once for many calls. A few rows read them as fast in
     place, which needs no memory."""
-    if (source := _viewed(einsum.rhs)) not in machine.weights:
+    source = einsum.rhs.sole_input
+    if source is None or unaliased(source) not in machine.weights:
         return False
     is_as_wide = source.shape.nbytes >= einsum.rhs.value.shape.nbytes
-    return is_as_wide and einsum.size(einsum.rows) > machine.max_banded_rows
+    return is_as_wide and not _has_few_rows(einsum, machine)
 
 
 def _is_loop_invariant(side: Labelled) -> bool:
@@ -261,7 +270,7 @@ def _in_place(einsum: Einsum, machine: Cpu) -> Labelled:
 
 def _is_banded(einsum: Einsum, machine: Cpu) -> bool:
     """Whether a few rows multiply a wide matrix, which is then read just once."""
-    if einsum.size(einsum.rows) > machine.max_banded_rows or len(einsum.summed) != 1:
+    if not _has_few_rows(einsum, machine) or len(einsum.summed) != 1:
         return False
     is_wide = (
         einsum.sizes[einsum.columns[-1]] * einsum.total_type.itemsize >= 4 * machine.panel_bytes

@@ -31,15 +31,24 @@ def dot_in_words(node: ops.Dot, machine: Cpu) -> Factors | None:
 
 
 def _repays_words(node: ops.Dot, machine: Cpu) -> bool:
-    sides = ((node.lhs, node.lhs_free_dims), (node.rhs, node.rhs_free_dims))
-    shorter, longer = sorted(math.prod(x.dims[d] for d in free) for x, free in sides)
     depth = node.lhs.dims[node.lhs_contracting_dims[-1]] if node.lhs_contracting_dims else 0
+    if depth < machine.min_pair_depth:
+        return False
+    sides = (
+        (node.lhs, node.lhs_free_dims, node.lhs_contracting_dims),
+        (node.rhs, node.rhs_free_dims, node.rhs_contracting_dims),
+    )
+    (shorter, _), (longer, lies_in_words) = sorted(
+        (math.prod(x.dims[d] for d in free), summed[-1] == len(x.dims) - 1)
+        for x, free, summed in sides
+    )
+    is_large = longer * depth >= machine.min_banded_bytes and longer >= machine.min_run
     # A matrix that is read once has its words made in registers, unless it would need padding.
-    is_streamed = _suits_s32(node) and depth % 4 == 0 and longer * depth >= machine.min_banded_bytes
-    is_reused = shorter >= machine.packing_uses
-    return (
-        is_reused or (is_streamed and longer >= machine.min_run)
-    ) and depth >= machine.min_pair_depth
+    if _suits_s32(node):
+        return shorter >= machine.packing_uses or (is_large and depth % 4 == 0)
+    # Pairing two rows of bf16 there costs more than widening them.
+    is_read_once = is_large and shorter <= machine.max_banded_rows and not lies_in_words
+    return shorter >= machine.packing_uses and not is_read_once
 
 
 def convolution_in_words(node: ops.Convolution, machine: Cpu) -> Factors | None:
