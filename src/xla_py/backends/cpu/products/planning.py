@@ -179,7 +179,7 @@ def _is_dequantised(einsum: Einsum) -> bool:
 def _is_streamed(einsum: Einsum, machine: Cpu) -> bool:
     """Whether packing the columns would take longer than prefetching them behind the arithmetic."""
     if _is_banded(einsum, machine):
-        return True
+        return not _is_loop_invariant(einsum.rhs) or _is_dequantised(einsum)
     nbytes, limit = einsum.size(einsum.summed + einsum.columns), machine.max_prefetched_rows
     nbytes *= einsum.total_type.itemsize
     if nbytes < machine.uncached_bytes:
