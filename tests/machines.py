@@ -24,6 +24,13 @@ _SMALLER = [
     {"tile_rows": (1, 2), "min_run": (1, 4), "long_run": (8,)},
     {"row_run": (16, 32), "column_run": (2, 4, 8), "f64_run": (2,), "routing_ns": (0, 3)},
     {"min_banded_bytes": (1,), "band_row_bytes": (4, 2048), "max_banded_rows": (2, 16)},
+    {
+        "min_banded_bytes": (1,),
+        "min_banded_depth": (1,),
+        "band_total_bytes": (1,),
+        "min_run": (2, 4),
+        "panel_bytes": (32,),
+    },
     {"min_banded_bytes": (1,), "min_banded_depth": (1,), "l3_bytes": (64,)},
     {"winograd_filter_bytes": (1,), "min_lodger_bytes": (1,)},
     {

@@ -197,6 +197,26 @@ def test_each_block_of_a_banded_product_is_a_whole_piece_of_a_strip(rows, cores,
     assert most_blocks(cpu.lower(module, replace(AVX512, cores=cores))) == blocks
 
 
+@pytest.mark.parametrize("type", ["f32", "s8"])
+@pytest.mark.parametrize(("width", "products"), [(8192, 1), (8193, 2), (5027, 2)])
+def test_a_vocabulary_is_taken_in_strips_whose_totals_stay_in_the_cache(type, width, products):
+    module = module_of(lambda x, w: x @ w.astype("f32"), "f32[16,128]", f"{type}[128,{width}]")
+    machine = replace(from_memory(cpu.current_cpu()), band_total_bytes=1 << 15)
+    shapes = re.findall(r"\[([\d,]+)\]\S* contract\(", check(module, machine=machine).hlo())
+    assert len(shapes) == products
+    assert all(int(shape.split(",")[-1]) <= 1024 for shape in shapes)
+
+
+def test_a_loop_packs_its_unchanging_matrix_for_a_dozen_rows():
+    def steps(x, w):
+        return b.while_loop(lambda x: x.sum() < 9, lambda x: x @ w, x)
+
+    for rows, action in ((4, "read in place"), (12, "packed")):
+        module = module_of(steps, f"f32[{rows},1024]", "f32[1024,1024]")
+        taken = re.sub(r", rather than .*", "", cpu.lower(module, from_memory(AVX512)).decisions())
+        assert f"right operand {action}" in taken
+
+
 def test_cores_share_the_columns_of_a_matrix_that_few_rows_read_in_place():
     module = module_of(lambda x, w: x @ w, "f32[24,384]", "f32[384,1536]")
     assert most_blocks(check(module, machine=replace(cpu.current_cpu(), cores=16))) >= 16

@@ -92,6 +92,8 @@ class Cpu(Machine):
     """A matrix with fewer rows is one band already."""
     band_row_bytes: int = 8192
     """Memory delivers runs of this length at nearly its full rate."""
+    band_total_bytes: int = 64 << 10
+    """A strip's totals are updated for each band, while the matrix flows through the cache."""
     winograd_transform: float = 2.5
     """Transforming a vector, storing it and loading it again, in multiply-adds: so many
     for each row of a tile."""

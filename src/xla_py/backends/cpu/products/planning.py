@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo import ops
+from xla_py.hlo.builder.arrays import concatenate
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.decisions import Decision, Option, cheapest
 from xla_py.hlo.indexing import VIEWS
@@ -309,6 +310,13 @@ def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
     # Shorter rows are slower to read, but better than idle cores.
     enough = (n for n in cuts if n >= strips and 2 * n * max(1, depth // least) >= wanted)
     strips = next(enough, cuts[-1])
+    total_bytes = einsum.size(einsum.rows) * einsum.total_type.itemsize
+    widest = max(machine.band_total_bytes // total_bytes // unit, 2) * unit
+    if width // strips > 2 * widest:
+        section = min(range(widest, widest // 2 - 1, -unit), key=lambda n: width % n)
+        if width % section:  # The rest is a product too, of at least two columns.
+            return _side_by_side(einsum, (width - 2) // section * section, machine)
+        strips = width // section
     length = min(max(depth * strips // wanted, least), machine.panel_depth)
     unit = math.lcm(machine.streamed_rows // 2, einsum.rhs.groups[summed])
     even = [n for n in range(unit, min(depth, 2 * length) + 1, unit) if depth % n == 0]
@@ -327,6 +335,20 @@ def _banded(einsum: Einsum, machine: Cpu) -> Labelled:
     split = replace(einsum, lhs=lhs, rhs=rhs, result=result).noting(in_pieces("sum", depth, length))
     product = split.contracted(order, ("piece", *others, "section", *einsum.rows, lane))
     return product.summed_over(("piece",)).joined(("section", lane), lane)
+
+
+def _side_by_side(einsum: Einsum, cut: int, machine: Cpu) -> Labelled:
+    """The columns before a cut and those after it, as two products."""
+    lane, rhs = einsum.columns[-1], einsum.rhs
+
+    def part(start: int, stop: int) -> Labelled:
+        columns = Labelled(rhs.value.slice_along(rhs.labels.index(lane), start, stop), rhs.labels)
+        result = einsum.result | {lane: stop - start}
+        return _in_place(replace(einsum, rhs=columns, result=result), machine)
+
+    first, rest = part(0, cut), part(cut, einsum.sizes[lane])
+    values = first.value, rest.ordered(first.labels).value
+    return Labelled(concatenate(values, first.labels.index(lane)), first.labels)
 
 
 def _packed(einsum: Einsum, machine: Cpu) -> Labelled:
