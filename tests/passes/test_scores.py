@@ -119,10 +119,13 @@ def attend_in_many_steps(q, k, v):
 
 
 @pytest.mark.parametrize("attention", [jax.nn.dot_product_attention, attend_in_many_steps])
-def test_short_sequences_are_left_to_row_fusion(attention):
-    shapes = [jax.ShapeDtypeStruct((128, 256, 8, 32), np.float32)] * 3
+@pytest.mark.parametrize("l2_bytes, length", [(1 << 20, 256), (512 << 10, 160)])
+def test_short_sequences_are_left_to_row_fusion(attention, l2_bytes, length):
+    """Short means that one sequence's scores, for all its heads, stay in the cache."""
+    machine = replace(current_cpu(), cores=2, l2_bytes=l2_bytes, l3_bytes=32 * l2_bytes)
+    shapes = [jax.ShapeDtypeStruct((128, length, 8, 32), np.float32)] * 3
     text = jax.jit(gradients(attention)).lower(*shapes).as_text("hlo")
-    assert xla_py.compile(text, machine=replace(current_cpu(), cores=2)).memory.temp_bytes < 64e6
+    assert xla_py.compile(text, machine=machine).memory.temp_bytes < 250e3 * length
 
 
 def grouped(scores, mixed, merges_heads=False):

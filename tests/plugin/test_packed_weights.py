@@ -85,7 +85,7 @@ def test_programs_share_one(kept):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, w: x @ w.T[:300],
+        lambda x, w: x[:25] @ w.T[:300],  # Rows that filled vectors would be packed instead.
         lambda x, w: jnp.tile(x, (30, 1)) @ w[:300],
         lambda x, w: (x @ w[:300]) @ w.T + (x @ w[212:]),
         lambda x, w: jax.lax.map(lambda rows: rows @ w[:300], jnp.stack([x, x + 1])),

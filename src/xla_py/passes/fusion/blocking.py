@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from xla_py.hlo import ops
 from xla_py.hlo.decisions import Decision, Option
+from xla_py.hlo.index import Axis, Division, Index
 from xla_py.hlo.iteration import scatters_columns, separate_dims
 from xla_py.hlo.ops.internal import Contract, Transform
 from xla_py.machine import Machine, costs
@@ -85,7 +86,7 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
             return Wish(min(window, least) * updates, min(window, best) * updates)
     if not loops.reduced_axes:
         # A transposition wants whole square tiles, and any other map a run of vectors.
-        far = [o for o in offsets if (o.stride(last) or 0) > machine.max_shuffled_stride]
+        far = [o for o in offsets if _usual_step(o, last) > machine.max_shuffled_stride]
         turned = next((axis for axis in outer if any(o.stride(axis) == 1 for o in far)), None)
         points = min(turned.extent, tile) * inside[turned] if turned else run
         return Wish(points, points)
@@ -98,6 +99,16 @@ def _wish(accesses: Accesses, machine: Machine) -> Wish:
         return Wish(tile, tile)  # Short rows share the final combination of their lanes.
     # Long rows need no company, but those of a product share its other operand.
     return Wish(1, -(-tile // 2) if isinstance(loops.leader, Contract) else 1)
+
+
+def _usual_step(offset: Index, axis: Axis) -> int:
+    """Its stride; or, where a reshape cuts the axis into runs, the stride within a run."""
+    within_runs = (
+        factor
+        for atom, factor in offset.terms.items()
+        if isinstance(atom, Division) and atom.is_remainder and atom.dividend.stride(axis) == 1
+    )
+    return offset.stride(axis) or min(within_runs, default=0)
 
 
 def nanoseconds_of(grains: Sequence[Grain]) -> float:
