@@ -90,7 +90,7 @@ def test_identical_layers_compile_once():
 
 
 @pytest.mark.parametrize("type", ["s8", "bf16", "f32", "f64"])
-@pytest.mark.parametrize("dims", [(67, 131), (3, 40, 50), (64, 3, 17, 9)])
+@pytest.mark.parametrize("dims", [(67, 131), (3, 40, 50), (64, 3, 17, 9), (4096, 20)])
 def test_transposition(type, dims):
     shape = f"{type}[{','.join(map(str, dims))}]"
     turned = f"{type}[{','.join(map(str, reversed(dims)))}]"

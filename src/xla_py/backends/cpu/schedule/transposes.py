@@ -28,6 +28,9 @@ from xla_py.kernel.substitution import Substitution, from_data
 _FENCED_SIDE = 16
 """From here on, LLVM would take as long to try merging shuffles as for all the rest."""
 
+_WAYS, _WAY_BYTES = 8, 4096
+"""The first cache holds about so many lines that are multiples of this distance apart."""
+
 
 def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]]:
     """The whole tiles, if the nest is a transposition, and the nests that are left to do."""
@@ -58,10 +61,7 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
     def whole_tiles(place: Tile) -> Sequence[Statement]:
         return tile(place) if place[read].length == place[written].length == side else ()
 
-    # Stores suffer most from many rows at once, but a line that is read should be read whole.
-    is_one_line = read.extent * turned[0].buffer.type.bits // 8 <= CACHE_LINE
-    inner = (written, read) if is_one_line else (read, written)
-    order = [*(axis for axis in nest.axes if axis not in axes), *inner]
+    order = _loop_order(nest, read, written, side, turned[0])
     edges = []
     if _may_repeat(nest, turned):
         loops = {axis: Axis(axis.name, -(-axis.extent // side)) for axis in axes}
@@ -77,6 +77,24 @@ def transpose_tiles(nest: Nest, machine: Cpu) -> tuple[list[Section], list[Nest]
     tiling = Option(f"{side} by {side}, turned in registers")
     decision = Decision("tile", tiling, reason="it reads along one axis and writes along another")
     return [Section(nest.block, nest.first_block, lane, body, (decision,))], edges
+
+
+def _loop_order(nest: Nest, read: Axis, written: Axis, side: int, load: Access) -> list[Axis]:
+    """Stores suffer most from many rows at once, but a line that is read should be read whole."""
+
+    def step(access: Access, axis: Axis) -> int:
+        return abs(access.offset.stride(axis) or 0) * access.buffer.type.bits // 8
+
+    store, others = nest.writes[0], [axis for axis in nest.axes if axis not in (read, written)]
+    is_partial = side * step(store, written) < CACHE_LINE
+    conflicts = read.extent > _WAYS and step(store, read) % _WAY_BYTES == 0
+    if is_partial and conflicts and step(load, written) < _WAY_BYTES:
+        # Half-written lines would evict each other, so the rows of one tile are finished first.
+        run = written.extent * step(store, written)
+        along = [axis for axis in others if step(store, axis) == run < CACHE_LINE]
+        return [*(axis for axis in others if axis not in along), read, *along, written]
+    is_one_line = read.extent * step(load, read) <= CACHE_LINE
+    return [*others, written, read] if is_one_line else [*others, read, written]
 
 
 def _values_to_turn(nest: Nest, turned: Sequence[Access], axes: Sequence[Axis]) -> list[Expr]:
