@@ -18,6 +18,7 @@ _SMALLER = [
     {"l3_bytes": (64, 2048)},
     {"band_rows": (2, 4), "outruns_prefetches": (False, True)},
     {"l2_bytes": (16,), "window_lead_lines": (2, 256), "window_lines": (1, 32)},
+    {"l2_bytes": (16,), "min_sorted_row_bytes": (1, 16)},
     {"cores": (2, 8, 32)},
     {"far_row_bytes": (8,), "followed_rows": (1, 4)},
     {"fork_ns": (0.5, 5), "block_ns": (0.01,), "launch_ns": (0.01, 18)},

@@ -107,6 +107,8 @@ class Machine:
     max_kernel_fusions: int = 24
     max_kernel_arrays: int = 256
     """LLVM allocates registers in time quadratic in the pointers that a kernel holds."""
+    min_sorted_row_bytes: int = 256
+    """A scatter's shorter rows miss the cache for less time than it takes to sort them."""
     small_array: int = 512
     """Arrays of up to so many elements share a loop even if they have nothing else in common."""
     cheap_copy: int = 64

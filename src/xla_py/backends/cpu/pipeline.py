@@ -16,6 +16,7 @@ from xla_py.passes.loops.packing import pack_carries
 from xla_py.passes.loops.products import batch_loop_products
 from xla_py.passes.lowering.concatenates import split_concatenates
 from xla_py.passes.lowering.grouped_products import group_products
+from xla_py.passes.lowering.scatter_order import sort_scatters
 from xla_py.passes.lowering.scatter_sums import accumulate_scatters
 from xla_py.passes.lowering.sibling_scatters import merge_scatters
 from xla_py.passes.lowering.summed_products import find_products
@@ -50,6 +51,7 @@ PIPELINE: list[Pass] = [
     skip_unread_vectors,  # After CSE, so that one call serves both `eigh` and `eigvalsh`.
     sink_into_updates,  # After CSE, which would merge its blank arrays.
     densify_updates,
+    sort_scatters,  # After CSE, so that scatters by the same indices share a sort.
     split_batched_loops,  # Once a trip costs what it will, and before shapes decide the lowering.
     split_transposed_convolutions,
     outline_layers,  # From here on, passes look only at an instruction's neighbours.
