@@ -11,6 +11,7 @@ from quantised_styles import STYLES, K, N, any_bits, integer_product, quantised
 
 from xla_py.backends import cpu
 from xla_py.hlo import builder as b
+from xla_py.hlo import ops
 
 
 @pytest.mark.usefixtures("any_target")
@@ -52,6 +53,41 @@ def test_the_matrix_stays_packed_through_a_prompt_and_a_decoding_loop(style, row
 @pytest.mark.parametrize("style", ["halves of a group", "eight to a word", "a table of sixteen"])
 def test_four_bits_are_looked_up_in_a_register(style):
     assert "permvar" in cpu.lower(quantised(style, 1), AVX512).llvm()
+
+
+def test_with_fewer_lanes_a_byte_is_widened_before_it_is_split():
+    kernels = cpu.lower(quantised("halves of a group", 1), AVX2).kernels()
+    assert re.search(r"i32 = lshr", kernels) and not re.search(r"i8 = lshr", kernels)
+
+
+def shifted(op, x, bits):
+    return b.apply(op, x, x.full_like(bits))
+
+
+def top(x):
+    return x.element_type.bits - 4
+
+
+NIBBLES = {
+    "low": lambda w: (w & 15).astype("f32"),
+    "high": lambda w: shifted(ops.ShiftRightLogical, w, top(w)).astype("f32") - 7.5,
+    "high, masked": lambda w: (shifted(ops.ShiftRightLogical, w, top(w)) & 15).astype("f32"),
+    "second": lambda w: (shifted(ops.ShiftRightLogical, w, 2) & 15).astype("f32") + 3,
+    "signed high": lambda w: shifted(ops.ShiftRightArithmetic, w, top(w)).astype("f32"),
+    "signed low": lambda w: (((w & 15) ^ 8) - 8).astype("f32"),
+    "centred as an integer": lambda w: ((w & 15) - 8).astype("f32"),
+    "negated": lambda w: (w & 15).astype("f32") * -2 + 1,
+}
+
+
+@pytest.mark.usefixtures("any_target")
+@pytest.mark.parametrize("type", ["s8", "u8", "s16"])
+@pytest.mark.parametrize("name", NIBBLES)
+def test_each_way_to_read_four_bits(name, type):
+    module = module_of(lambda x, w: x @ NIBBLES[name](w), f"f32[1,{K}]", f"{type}[{K},{N}]")
+    dtype, rng = module.entry.parameters[1].element_type.dtype, np.random.default_rng(0)
+    x = rng.integers(-2, 3, (1, K)).astype(np.float32)
+    check(module, [x, rng.integers(0, 1 << 16, (K, N)).astype(dtype)])
 
 
 @pytest.mark.usefixtures("any_target")

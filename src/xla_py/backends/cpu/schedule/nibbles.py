@@ -1,4 +1,5 @@
-"""A float that follows from four bits is looked up in a register, with one permutation."""
+"""A float that follows from four bits is looked up in a register of sixteen lanes, with one
+permutation. With fewer lanes, its byte is widened before it is split."""
 
 from __future__ import annotations
 
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo.types import Array
-from xla_py.kernel.expr import Expr, Type, cast, table
+from xla_py.kernel.expr import Expr, Type, cast, fenced, primitive, table
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
 from xla_py.kernel.totals import reduction_of
@@ -31,24 +33,48 @@ class _Function(NamedTuple):
     """Integers are unsigned."""
 
 
-def with_nibble_tables(nest: Nest) -> Nest:
+def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
     """For a product, whose loop is short enough for the saving to show."""
+    if not machine.has_permute:
+        return nest
     functions: dict[Expr, _Function] = {}
     for expr in nest.exprs:
         if function := _nibble(expr) or _continued(expr, functions):
             functions[expr] = function
-    tables = {
-        expr: table(Type.F32, values.tolist(), cast("zext", word, Type.I32) >> shift & 15)
-        for expr, (word, shift, values) in functions.items()
-        if expr.type is Type.F32
-    }
-    if not tables:
+    build = _looked_up if machine.lanes >= 16 else _split_when_wide
+    floats = ((x, build(function)) for x, function in functions.items() if x.type is Type.F32)
+    if not (faster := {old: new for old, new in floats if new is not None}):
         return nest
     reduction = reduction_of(nest)
     substitution = Substitution({axis: axis.index for axis in reduction.axes})
-    substitution.preset(tables)
+    substitution.preset(faster)
     inputs = tuple(map(substitution.expr, reduction.inputs))
     return replace(nest, reduction=replace(reduction, inputs=inputs))
+
+
+def _looked_up(function: _Function) -> Expr | None:
+    word, shift, values = function
+    return table(Type.F32, values.tolist(), cast("zext", word, Type.I32) >> shift & 15)
+
+
+def _split_when_wide(function: _Function) -> Expr | None:
+    """For a signed or unsigned number plus a constant. Both halves of a byte then share one
+    widening, which is part of its load; the fence keeps LLVM from narrowing them again."""
+    word, shift, values = function
+    bits, offset, is_signed = word.type.bits, values[0], values[8] < values[7]
+    numbers = (np.arange(16) ^ 8) - 8 if is_signed else np.arange(16)
+    if bits == 32 or (numbers.astype(np.float32) + offset).tobytes() != values.tobytes():
+        return None
+    if word.op == "lshr" and (top := _nibble(word)) and not shift:
+        word, shift = top.word, top.shift
+    is_top = shift == bits - 4
+    wide = fenced(cast("sext" if is_signed else "zext", word, Type.I32))
+    if is_signed:
+        number = primitive("ashr", wide, shift) if is_top else primitive("ashr", wide << 28, 28)
+    else:
+        number = wide >> shift if is_top else wide & 15
+    converted = cast("sitofp", number, Type.F32)
+    return converted + float(offset) if offset else converted
 
 
 def _nibble(expr: Expr) -> _Function | None:

@@ -58,5 +58,6 @@ def _is_same(first: Expr, second: Expr) -> bool:
 
 def _is_quantised(value: Expr) -> bool:
     """Whether it was an integer, but for its zero point."""
-    value = value.args[0] if value.op in ("fsub", "fadd") else value
+    while value.op in ("fsub", "fadd"):
+        value = value.args[0]
     return value.op == "table" or (value.op == "cast" and value.detail in ("sitofp", "uitofp"))

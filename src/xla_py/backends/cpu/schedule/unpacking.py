@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.schedule.nibbles import with_nibble_tables
+from xla_py.backends.cpu.schedule.nibbles import with_fast_nibbles
 from xla_py.hlo.index import Axis, Index
 from xla_py.kernel.expr import Expr
 from xla_py.kernel.nest import Nest
@@ -27,7 +27,7 @@ def by_whole_words(nest: Nest, machine: Cpu) -> Nest:
                 nest, axis, _ = nest.split(axis, axis.extent // parts)
             nest = _unrolled(nest, axis)
             break
-    return with_nibble_tables(nest) if machine.has_permute and machine.lanes >= 16 else nest
+    return with_fast_nibbles(nest, machine)
 
 
 def _concatenated_parts(nest: Nest, axis: Axis) -> int:
