@@ -132,7 +132,7 @@ def test_a_kernel_depends_only_on_its_fusion_and_the_machine():
     def code(function):
         launches = launches_in(lowered(function, "f32[300]", "f32[77]").plan.steps)
         (kernel,) = (x.kernel for x, _ in launches if x.kernel.shape.dims == (300,))
-        _, text, globals = write_code(Spec(kernel.fusions[0].calls, kernel.rows, 300), AVX512)
+        _, text, globals, _ = write_code(Spec(kernel.fusions[0].calls, kernel.rows, 300), AVX512)
         return text, globals
 
     text, globals = code(lambda x, y: x.sin())

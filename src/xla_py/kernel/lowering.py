@@ -19,7 +19,7 @@ from xla_py.kernel.expr import Expr, Type, constant, holds, index_value, primiti
 from xla_py.kernel.memory import Access, Buffer, Store, load
 from xla_py.kernel.nest import Combiner, Nest, Reduction
 from xla_py.kernel.substitution import from_data
-from xla_py.kernel.transforms import transformed
+from xla_py.kernel.transforms import Tiling, written_out
 from xla_py.passes.combiners import run_combiner
 
 Apply = Callable[[Instruction, Sequence[Expr]], Expr]
@@ -32,9 +32,11 @@ def lower_fusion(
     streamed: Collection[int] = (),
     apply: Apply = scalar.apply,
     spare_bytes: Mapping[int, int] | None = None,
+    keeps_tilings: bool = False,
 ) -> tuple[list[Buffer], list[Nest]]:
     """The parameters' and outputs' buffers, and nests that do `block_points` iterations a block.
-    `spare_bytes` has the padding of some buffers, by their numbers."""
+    `spare_bytes` has the padding of some buffers, by their numbers. With `keeps_tilings`, a
+    transform is not yet `written_out`."""
     inputs = [_buffer(f"in{p.number}", p, False) for p in computation.parameters]
     outputs = [_buffer(f"out{i}", node, True) for i, node in enumerate(outputs_of(computation))]
     outputs = [replace(buffer, is_streamed=i in streamed) for i, buffer in enumerate(outputs)]
@@ -46,7 +48,7 @@ def lower_fusion(
     nests = [lowering().nest(0, whole, block_points, block_points)]
     if rest:
         nests.append(lowering().nest(whole, 1, block_points, rest))
-    return inputs + outputs, [nest for nest in nests if nest.writes]
+    return inputs + outputs, [x if keeps_tilings else written_out(x) for x in nests if x.writes]
 
 
 def _buffer(name: str, node: Instruction, is_output: bool) -> Buffer:
@@ -71,6 +73,8 @@ class _Lowering:
             [axis.index for axis in axes.values()], [a.extent for a in axes.values()]
         )
         loops.move_to((block.index + first_block) * stride + position)
+        if isinstance(loops.leader, Transform):
+            return self._transform(loops.leader, block, first_block, axes)
 
         stores: list[Store] = []
         heroes: dict[Instruction, list[Buffer]] = {}
@@ -90,11 +94,22 @@ class _Lowering:
             reduction = self._reduction(heroes)
         parallel = tuple(axis for axis in axes.values() if axis.extent > 1)
         in_order = frozenset(axis for axis in parallel if axis in ordered)
-        nest = Nest(block, first_block, parallel, tuple(stores), reduction, in_order)
-        for d in reversed(loops.leader.dimensions) if isinstance(loops.leader, Transform) else ():
-            if (axis := axes[loops.axes[d]]) in nest.axes:
-                nest = nest.unroll(axis)
-        return nest
+        return Nest(block, first_block, parallel, tuple(stores), reduction, in_order)
+
+    def _transform(
+        self, node: Transform, block: Axis, first_block: int, axes: Mapping[Axis, Axis]
+    ) -> Nest:
+        """Fusion gives it a nest of its own, and each block whole tiles."""
+        ((_, buffer),), point = self._outputs, self._loops.point
+        read = {d: Axis(f"j{d}", node.operand.dims[d]) for d in sorted(node.dimensions)}
+        written = tuple(axes[self._loops.axes[d]] for d in read)
+        source = tuple(read[d].index if d in read else index for d, index in enumerate(point))
+        element = self._element(node.operand, source)
+        tiling = Tiling(node.numerators, node.denominator, tuple(read.values()), written)
+        value = Expr("transform", element.type, (element,), tiling)
+        store = Store(Access(buffer, flatten(point, node.dims)), (value,))
+        loops = tuple(axis for axis in axes.values() if axis.extent > 1 and axis not in written)
+        return Nest(block, first_block, loops, (store,))
 
     # Heroes
 
@@ -184,8 +199,6 @@ class _Lowering:
         if isinstance(node, ops.Iota):
             return scalar.from_index(type, point[node.iota_dimension])
         values = [self._values[source.operand, source.point] for source in sources]
-        if isinstance(node, Transform):
-            return transformed(node, point, values)
         return (
             _first_that_holds(sources, values)
             if isinstance(node, MOVES)

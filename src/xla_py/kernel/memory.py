@@ -86,6 +86,11 @@ def load(access: Access) -> Expr:
     )
 
 
+def are_one(first: Buffer, second: Buffer) -> Expr:
+    """Whether a kernel is given the same array for both."""
+    return Expr("are_one", Type.BOOL, (), (first, second))
+
+
 def variable(type: Type) -> Expr:
     """A value that a loop carries."""
     return Expr("variable", type, axes=STATE.axes)

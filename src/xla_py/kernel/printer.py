@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xla_py.hlo.computation import post_order
 from xla_py.hlo.index import Atom, Axis, Division, Index
 from xla_py.kernel.expr import Expr, data_sources
 from xla_py.kernel.memory import Access
-from xla_py.kernel.program import Kernel, Loop, Prefetch, Statement, When
+from xla_py.kernel.program import Call, Kernel, Loop, Prefetch, Statement, When
 
 
 def print_kernel(name: str, kernel: Kernel) -> str:
     arguments = ", ".join(f"{b.name}: {b.type.name.lower()}[{b.size}]" for b in kernel.buffers)
+    if kernel.trips is not None:  # A routine knows no sizes.
+        buffers = (f"{b.name}: {b.type.name.lower()}[]" for b in kernel.buffers)
+        arguments = ", ".join((*buffers, *(number.detail for number in kernel.numbers)))
     lines = [f"kernel {name}({arguments}):"]
     for section in kernel.sections:
         last = section.first_block + section.block.extent
@@ -20,13 +23,13 @@ def print_kernel(name: str, kernel: Kernel) -> str:
             f"  for {section.block} in blocks({section.first_block}, {last}),"
             f" {section.lane} in lanes({section.lane.extent}):"
         )
-        Printer(lines).statements(section.body, "    ")
+        Printer(lines, kernel.trips).statements(section.body, "    ")
     return "\n".join(lines) + "\n"
 
 
 class Printer:
-    def __init__(self, lines: list[str]) -> None:
-        self._lines = lines
+    def __init__(self, lines: list[str], trips: Mapping[Axis, Expr] | None = None) -> None:
+        self._lines, self._trips = lines, trips or {}
         self._names: dict[Expr, str] = {}
 
     def statements(self, body: Sequence[Statement], indent: str) -> None:
@@ -37,6 +40,12 @@ class Printer:
                 self._define(data_sources(*statement.guards), indent)
                 self._lines.append(f"{indent}if {self._guards(statement.guards)}:")
                 self.statements(statement.body, indent + "  ")
+            elif isinstance(statement, Call):
+                sources = data_sources(*(place.offset for place in statement.places))
+                self._define((*sources, *statement.numbers), indent)
+                arguments = [f"&{self._access(place)}" for place in statement.places]
+                arguments += (self._names[number] for number in statement.numbers)
+                self._lines.append(f"{indent}{statement.routine.name}({', '.join(arguments)})")
             elif isinstance(statement, Prefetch):
                 self._define(data_sources(statement.access.offset), indent)
                 self._lines.append(f"{indent}prefetch({self._access(statement.access)})")
@@ -49,7 +58,8 @@ class Printer:
         for carry in loop.carries:
             self._names[carry.variable] = f"total{len(self._names)}"
             self._assign(carry.variable, carry.initial, indent)
-        self._lines.append(f"{indent}for {loop.axis} in range({loop.axis.extent}):")
+        trips = self._trips[loop.axis].detail if loop.axis in self._trips else loop.axis.extent
+        self._lines.append(f"{indent}for {loop.axis} in range({trips}):")
         self.statements(loop.body, indent + "  ")
         for carry in loop.carries:
             self._assign(carry.variable, carry.next, indent + "  ")
@@ -63,6 +73,8 @@ class Printer:
         for expr in post_order(roots, lambda e: () if e in names else e.args):
             if expr.op == "constant":
                 names[expr] = f"{expr.detail:.9g}" if expr.type.is_float else str(expr.detail)
+            elif expr.op == "number":
+                names[expr] = expr.detail
             elif expr not in names:
                 names[expr] = f"v{len(names)}"
                 kind = expr.type.name.lower()
@@ -77,6 +89,8 @@ class Printer:
                 return self._index(expr.detail)
             case "holds":
                 return self._guards([expr.detail])
+            case "are_one":
+                return " is ".join(buffer.name for buffer in expr.detail)
             case "cast" | "compare":
                 return f"{expr.detail}({args})"
         return f"{expr.op}({args})" + ("" if expr.detail is None else f" {list(expr.detail)}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xla_py.hlo.decisions import Decision
@@ -40,7 +40,22 @@ class Prefetch(NamedTuple):
     """The place to ask for if the two buffers turn out to be one."""
 
 
-Statement = Loop | When | Store | Prefetch
+class Routine(NamedTuple):
+    """A kernel of one block that takes its sizes as numbers, so that many others can call it."""
+
+    name: str
+    """It says all about the code."""
+    build: Callable[[], Kernel]
+
+
+class Call(NamedTuple):
+    routine: Routine
+    places: Sequence[Access]
+    """Where each of the routine's buffers starts."""
+    numbers: Sequence[Expr]
+
+
+Statement = Loop | When | Store | Prefetch | Call
 """Stores that follow one another compute all their values before any of them writes."""
 
 
@@ -63,9 +78,24 @@ class Kernel(NamedTuple):
     sections: Sequence[Section]
     locals: Sequence[Buffer] = ()
     """Small arrays that one call keeps on its stack."""
+    numbers: Sequence[Expr] = ()
+    """What a routine takes after its buffers."""
+    trips: Mapping[Axis, Expr] | None = None
+    """The numbers that take the place of some loops' extents. Each is at least 1."""
 
 
 def nested_loops(axes: Sequence[Axis], body: Sequence[Statement]) -> Sequence[Statement]:
     for axis in reversed(axes):
         body = [Loop(axis, body)]
     return body
+
+
+def leaves(body: Sequence[Statement], runs: int = 1) -> Iterator[tuple[Statement, int]]:
+    """The statements that hold no others, and how often each may run."""
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from leaves(statement.body, runs * statement.axis.extent)
+        elif isinstance(statement, When):
+            yield from leaves(statement.body, runs)
+        else:
+            yield statement, runs

@@ -8,12 +8,21 @@ from xla_py.hlo.index import Axis, Index, Opaque
 from xla_py.kernel.expr import Expr, Type, holds, index_value
 from xla_py.kernel.memory import Access, Store, load
 
+_MAX_PITCHED = 1 << 48
+
 
 def from_data(value: Expr, low: int, high: int) -> Index:
     """An I64 value, known to lie in [low, high], as an index."""
     if value.op == "constant":
         return Index.of(value.detail - (value.detail >> 63 << 64))
+    if value.op == "pitched" and value.args[0].op == "constant":
+        return from_data(value.args[1], 0, _MAX_PITCHED) * int(value.args[0].detail)
     return Index.of(low) if low == high else Index({Opaque(value, low, high, value.axes): 1})
+
+
+def pitched(steps: Expr, pitch: Expr) -> Index:
+    """Their product, for a pitch that a routine is given. It is linear once the steps are known."""
+    return from_data(Expr("pitched", Type.I64, (steps, pitch)), 0, _MAX_PITCHED)
 
 
 class Substitution:

@@ -2,32 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
+from itertools import product
+from typing import NamedTuple
 
-from xla_py.hlo.index import Index, Point
-from xla_py.hlo.ops.internal import Transform
-from xla_py.kernel.expr import Expr, holds, primitive, select
+from xla_py.hlo.index import Axis, Index
+from xla_py.kernel.expr import Expr, primitive
+from xla_py.kernel.memory import Store
+from xla_py.kernel.nest import Nest
+from xla_py.kernel.substitution import Substitution
 
 _Term = tuple[Fraction, Expr]
 
 
-def transformed(node: Transform, point: Point, elements: Sequence[Expr]) -> Expr:
-    """From the operand's elements, in row-major order. Unrolling decides the selects, and the
-    copies then have most of their sums in common."""
-    matrix = node.matrix
-    count = len(matrix[0])
-    for d in sorted(node.dimensions, reverse=True):
-        lines = (elements[i : i + count] for i in range(0, len(elements), count))
-        elements = [_chosen([_row(row, line) for row in matrix], point[d]) for line in lines]
-    return elements[0]
+class Tiling(NamedTuple):
+    """The detail of a "transform" expression. It is the value of its nest's one store, and stands
+    for a whole tile. These axes are not among the nest's loops."""
+
+    numerators: tuple[tuple[int, ...], ...]
+    denominator: int
+    read: tuple[Axis, ...]
+    """The place of the expression's argument in the operand's tile."""
+    written: tuple[Axis, ...]
+    """The place of the store in the result's."""
 
 
-def _chosen(values: Sequence[Expr], index: Index) -> Expr:
-    result = values[-1]
-    for i in reversed(range(len(values) - 1)):
-        result = select(holds(i - index), values[i], result)
-    return result
+def tiling_of(nest: Nest) -> Tiling | None:
+    values = nest.stores[0].values if nest.stores else ()
+    return values[0].detail if values and values[0].op == "transform" else None
+
+
+def written_out(nest: Nest) -> Nest:
+    """With a store for each element of a transform's tile. They share most of their sums."""
+    if not (tiling := tiling_of(nest)):
+        return nest
+    (store,) = nest.stores
+    matrix = [[Fraction(n, tiling.denominator) for n in row] for row in tiling.numerators]
+    elements = [point.expr(store.values[0].args[0]) for point in _points(tiling.read)]
+    for axis in reversed(tiling.read):
+        # The last dimension is done, and becomes the first.
+        lines = [elements[i : i + axis.extent] for i in range(0, len(elements), axis.extent)]
+        elements = [_row(row, line) for row in matrix for line in lines]
+    pairs = zip(_points(tiling.written), elements, strict=True)
+    return replace(nest, stores=tuple(Store(at.access(store.access), (x,)) for at, x in pairs))
+
+
+def _points(axes: Sequence[Axis]) -> Iterator[Substitution]:
+    for point in product(*(map(Index.of, range(axis.extent)) for axis in axes)):
+        yield Substitution(dict(zip(axes, point, strict=True)))
 
 
 def _row(row: Sequence[Fraction], line: Sequence[Expr]) -> Expr:

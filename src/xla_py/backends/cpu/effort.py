@@ -31,11 +31,12 @@ class Effort(enum.Enum):
     SCALAR = "plain loops, from LLVM's quick generator"
     QUICK = "from LLVM's quick generator"
     THOROUGH = "from LLVM's thorough generator"
+    CALLS = "calls of routines"
     INLINED = "inlined"
 
     @property
     def is_quick(self) -> bool:
-        return self is Effort.SCALAR or self is Effort.QUICK
+        return self is not Effort.THOROUGH and self is not Effort.INLINED
 
 
 class _Estimate(NamedTuple):

@@ -20,9 +20,8 @@ from xla_py.hlo.decisions import Decision, Option
 from xla_py.hlo.digests import structure_digest
 from xla_py.hlo.index import Axis
 from xla_py.hlo.iteration import loops_of
-from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
-from xla_py.kernel.program import Kernel, Section
+from xla_py.kernel.program import Kernel, Routine, Section
 from xla_py.passes.fusion.wrapping import result_of, results_of
 from xla_py.passes.planning.plan import Launch, Plan, launches_in
 
@@ -53,7 +52,9 @@ class Callee(NamedTuple):
         if self.streaming:
             reason = "the kernel touches more than the caches hold"
             yield Decision("results", Option("written past the caches"), reason=reason)
-        if (effort := self.plain.effort) is not Effort.THOROUGH:
+        if (effort := self.plain.effort) is Effort.CALLS:
+            yield Decision("code", Option(effort.value), reason="other kernels can share those")
+        elif effort is not Effort.THOROUGH:
             reason = "its time hardly counts" if effort.is_quick else "it is tiny, and in a loop"
             yield Decision("code", Option(effort.value), reason=reason)
 
@@ -73,6 +74,7 @@ class Functions:
         self._machine, self._on_written, self._cache = machine, on_written, cache
         self._by_spec: dict[tuple[Spec, Effort], Function] = {}
         self._by_text: dict[str, Function] = {}
+        self._routines: set[str] = set()
 
         called: dict[ops.Fusion, Spec] = {}
         inlined: dict[ops.Fusion, Spec] = {}
@@ -122,14 +124,27 @@ class Functions:
         if cache and (name := cache.find(key)):
             function = Function(name, None, effort)
         else:
+            for routine in code.routines:
+                self._provide(routine)
+            effort = Effort.CALLS if code.only_calls and effort is not Effort.INLINED else effort
             function = Function(f"{spec.fused.name}.{key}", code, effort)
-            self.written.append(function)
-            if cache:
-                cache.note(key, function.name)
-            if self._on_written:
-                self._on_written(function)
+            self._add(function, key, cache)
         self._by_text[key] = function
         return function
+
+    def _provide(self, routine: Routine) -> None:
+        name, cache = routine.name, self._cache
+        if name not in self._routines and not (cache and cache.find(name)):
+            code = Code.of(routine.build(), self._machine)
+            self._add(Function(name, code, Effort.THOROUGH), name, cache)
+        self._routines.add(name)
+
+    def _add(self, function: Function, key: str, cache: KernelCache | None) -> None:
+        self.written.append(function)
+        if cache:
+            cache.note(key, function.name)
+        if self._on_written:
+            self._on_written(function)
 
 
 def _specs(launch: Launch, is_repeated: bool, machine: Cpu) -> Iterator[tuple[ops.Fusion, Spec]]:
@@ -153,5 +168,4 @@ def _scalar_code(spec: Spec, machine: Cpu) -> Code:
         Section(nest.block, nest.first_block, lane, schedule_map(nest, None, lane, machine))
         for nest in nests
     ]
-    kernel, globals = Kernel(buffers, -(-spec.rows // spec.block_rows), sections), Globals(machine)
-    return Code(kernel, write_kernel(kernel, globals), globals.lines())
+    return Code.of(Kernel(buffers, -(-spec.rows // spec.block_rows), sections), machine)

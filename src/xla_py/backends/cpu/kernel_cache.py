@@ -7,6 +7,7 @@ each of their keys.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import threading
@@ -15,7 +16,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from xla_py.backends.cpu.schedule.routines import PREFIX
 from xla_py.errors import XlaError
+from xla_py.runtime.loading.elf import symbols_of
 from xla_py.support.cache_files import SUFFIX, read_entry, sweep, write_entry
 
 MAX_DISK_BYTES = 64 << 20
@@ -64,11 +67,17 @@ class KernelCache:
         self._new: dict[str, str] = {}
 
     def find(self, key: str) -> str | None:
-        """The name of the kernel's function."""
-        key = self._hashed(key)
-        if kept := _memory.get(key) or self._read(key):
-            self.found.setdefault(kept.name, kept.object)
-        return kept.name if kept else None
+        """The name of the kernel's function, if every routine that its object calls is kept too."""
+        needed: dict[str, bytes] = {}
+        keys = [key]
+        for each in keys:  # A routine's key is its name.
+            if not (kept := _memory.get(hashed := self._hashed(each)) or self._read(hashed)):
+                return None
+            needed[kept.name] = kept.object
+            keys += (name for name in _routines_called(kept.object) if name not in keys)
+        for name, code in needed.items():
+            self.found.setdefault(name, code)
+        return next(iter(needed))
 
     def note(self, key: str, name: str) -> None:
         self._new[self._hashed(key)] = name
@@ -94,6 +103,11 @@ class KernelCache:
         entries = {each: _Kept(name, objects[number]) for each, (name, number) in entry[0].items()}
         _memory.update(entries)
         return entries.get(key)
+
+
+@functools.lru_cache(64)
+def _routines_called(code: bytes) -> list[str]:
+    return [s.name for s in symbols_of(code) if not s.section and s.name.startswith(PREFIX)]
 
 
 def _write(folder: Path, entries: Mapping[str, _Kept]) -> None:

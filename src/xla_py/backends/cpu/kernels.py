@@ -1,7 +1,7 @@
 """The kernel stage: from a fusion to its LLVM function.
 
 `write_code` is a pure function of its spec and the machine. Its text has no name, no address and
-no tie to any other function, so it can be compiled anywhere, and kept.
+no tie to any function but routines, whose names say all. So it can be compiled anywhere, and kept.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from xla_py.hlo.iteration import loops_of
 from xla_py.kernel import scalar
 from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
-from xla_py.kernel.program import Kernel
+from xla_py.kernel.program import Call, Kernel, Routine, leaves
 
 _APPLY = partial(scalar.apply, has_plain_nans=True)
 
@@ -42,16 +42,30 @@ class Code(NamedTuple):
     """From the parameter list on."""
     globals: Sequence[str]
     """The declarations and tables that the text needs."""
+    routines: Sequence[Routine]
+    """Those that it calls."""
+
+    @staticmethod
+    def of(kernel: Kernel, machine: Cpu) -> Code:
+        globals = Globals(machine)
+        text = write_kernel(kernel, globals)
+        return Code(kernel, text, globals.lines(), list(globals.routines.values()))
+
+    @property
+    def only_calls(self) -> bool:
+        """Whether routines do all its work."""
+        statements = (s for section in self.kernel.sections for s, _ in leaves(section.body))
+        return bool(self.routines) and all(isinstance(s, Call) for s in statements)
 
 
 def write_code(spec: Spec, machine: Cpu) -> Code:
     loops = loops_of(spec.fused)
     points = math.prod(loops.parallel_dims) // spec.rows * spec.block_rows
-    buffers, nests = lower_fusion(spec.fused, points, spec.streamed, _APPLY, dict(spec.spare_bytes))
+    spare = dict(spec.spare_bytes)
+    buffers, nests = lower_fusion(spec.fused, points, spec.streamed, _APPLY, spare, True)
     blocks = -(-spec.rows // spec.block_rows)
     if uses_bf16_pairs(loops.leader):
         kernel = schedule_bf16_pairs(buffers, blocks, nests, machine)
     else:
         kernel = Kernel(buffers, blocks, [part for x in nests for part in schedule(x, machine)])
-    globals = Globals(machine)
-    return Code(kernel, write_kernel(kernel, globals), globals.lines())
+    return Code.of(kernel, machine)

@@ -143,6 +143,9 @@ class Cpu(Machine):
     short_sum: int = 32
     """With so few terms the stores take the time, and they should follow memory."""
 
+    min_routine_work: int = 1024
+    """So many multiply-adds of vectors hide the call of a routine; see `routines.py`."""
+
     # Collectives between processes. To overestimate them only keeps their arrays for longer.
 
     network_ns: float = 200_000

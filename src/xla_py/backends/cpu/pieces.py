@@ -27,11 +27,18 @@ def module_text(target: Target, functions: Sequence[Function], *rest: str) -> st
     codes = [(function, function.code) for function in functions if function.code]
     lines = [f'target triple = "{target.triple}"']
     lines += dict.fromkeys(line for _, code in codes for line in code.globals)
+    called = {routine.name for _, code in codes for routine in code.routines}
+    lines += map(_declaration, sorted(called.difference(function.name for function in functions)))
     for function, code in codes:
         linkage = "internal" if function.effort is Effort.INLINED else "hidden"
         text = _for_quick_generator(code.text) if function.effort.is_quick else code.text
         lines.append(f'define {linkage} void @"{function.name}"{text}')
     return "\n".join((*lines, *rest, _ATTRIBUTES, ""))
+
+
+def _declaration(name: str) -> str:
+    """Each call states its own types."""
+    return f'declare hidden void @"{name}"()'
 
 
 def _for_quick_generator(text: str) -> str:
@@ -87,9 +94,9 @@ class Pieces:
         self._count += 1
 
     def _caller(self, functions: Sequence[Function], *parts: str) -> str:
-        """A module that declares what it calls elsewhere. Each call states its own types."""
+        """A module that declares what it calls elsewhere."""
         defined = {function.name for function in functions}
         defined.update(name for part in parts for name in _DEFINED.findall(part))
         named = dict.fromkeys(name for part in parts for name in _NAMED.findall(part))
-        declarations = (f'declare hidden void @"{x}"()' for x in named if x not in defined)
+        declarations = (_declaration(x) for x in named if x not in defined)
         return module_text(self._target, functions, *declarations, *parts)

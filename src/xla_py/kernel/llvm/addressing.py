@@ -17,7 +17,7 @@ from xla_py.kernel.llvm.function import (
     type_text,
 )
 from xla_py.kernel.llvm.x86 import look_up, table_width
-from xla_py.kernel.memory import Access
+from xla_py.kernel.memory import Access, Buffer
 
 CACHE_LINE = 64
 
@@ -104,7 +104,7 @@ class Addressing:
         text = f"getelementptr {type.llvm}, ptr {base}, {offset.typed}"
         return self.function.pure(text, type, offset.lanes, [offset, *after])
 
-    def _first_pointer(self, access: Access, shift: int = 0) -> Register:
+    def first_pointer(self, access: Access, shift: int = 0) -> Register:
         """The address of lane 0's element, moved by `shift` elements."""
         terms = {atom: f for atom, f in access.offset.terms.items() if atom is not self.lane}
         type = access.buffer.type
@@ -178,7 +178,7 @@ class Addressing:
         f, type, lanes = self.function, access.buffer.type, range(self.lane.extent)
         vector = Register(_ZERO.text, type, len(lanes))
         for piece in pieces:
-            pointer = self._first_pointer(access, piece.start)
+            pointer = self.first_pointer(access, piece.start)
             text = f"load {type_text(type, len(piece))}, ptr {pointer.text}, align 1"
             part = self._read(text, type, len(piece), [pointer], access.buffer.is_output)
             if len(piece) > 1:
@@ -207,7 +207,7 @@ class Addressing:
 
     def _load_uniform(self, access: Access) -> Register:
         f, type = self.function, access.buffer.type
-        pointer = self._first_pointer(access)
+        pointer = self.first_pointer(access)
         # A tail's mask does not matter here: at least one of its lanes is on.
         if guards := [guard for guard in access.guards if self.lane not in guard.axes]:
             safe, zero = self.holds(guards), f.globals.table(type, [0])
@@ -234,7 +234,7 @@ class Addressing:
 
     def _load_vector(self, access: Access, shift: int, owners: Sequence[int | None]) -> Register:
         type, lanes = access.buffer.type, self.lane.extent
-        pointer, mask = self._first_pointer(access, shift), self._spread_mask(access, owners)
+        pointer, mask = self.first_pointer(access, shift), self._spread_mask(access, owners)
         vector, align = type_text(type, lanes), type.bits // 8
         pointer = self._kept_near(pointer, access, shift)
         if mask is None:
@@ -296,9 +296,9 @@ class Addressing:
             if all(g.constant + g.terms[self.lane] * i >= 0 for g in access.guards)
         ]
         if (stride := access.offset.stride(self.lane)) is not None:
-            return {i: self._first_pointer(access, i * stride) for i in lanes}
+            return {i: self.first_pointer(access, i * stride) for i in lanes}
         varying = access.part_along(self.lane)
-        base = self._first_pointer(access._replace(offset=access.offset - varying))
+        base = self.first_pointer(access._replace(offset=access.offset - varying))
         offsets = f.widen(self.index(varying, _narrowest(varying)), self.lane.extent)
         return {
             i: self.pointer(base.text, type, f.part(offsets, range(i, i + 1)), base) for i in lanes
@@ -321,13 +321,16 @@ class Addressing:
             return self.function.here(text, type, lanes)
         return self.function.pure(text, type, lanes, operands)
 
+    def are_one(self, first: Buffer, second: Buffer) -> Register:
+        return self.function.pure(f"icmp eq ptr %{first.name}, %{second.name}", Type.BOOL, 1, ())
+
     def prefetch(self, access: Access, instead: Access | None = None) -> str:
-        f, pointer = self.function, self._first_pointer(access)
+        f, pointer = self.function, self.first_pointer(access)
         locality = 4 - f.globals.machine.prefetched_cache
         options = [("i32", "0"), ("i32", str(locality)), ("i32", "1")]  # A read, of data.
         if instead:
-            test = f"icmp eq ptr %{access.buffer.name}, %{instead.buffer.name}"
-            is_one, other = f.pure(test, Type.BOOL, 1, ()), self._first_pointer(instead)
+            is_one = self.are_one(access.buffer, instead.buffer)
+            other = self.first_pointer(instead)
             text = f"select {is_one.typed}, ptr {other.text}, ptr {pointer.text}"
             pointer = f.pure(text, pointer.type, 1, (is_one, other, pointer))
         return f.call("prefetch.p0", "void", [("ptr", pointer.text), *options])
@@ -339,7 +342,7 @@ class Addressing:
         f, type, lanes = self.function, access.buffer.type, self.lane.extent
         stride = access.offset.stride(self.lane)
         if stride == 0:
-            pointer = self._first_pointer(access)
+            pointer = self.first_pointer(access)
             return f"store {f.first_lane(values[0]).typed}, ptr {pointer.text}, align 1"
         values = [f.widen(value, lanes) for value in values]
         if stride != len(values):
@@ -351,13 +354,13 @@ class Addressing:
                 f"scatter.{mangled(type, lanes)}.v{lanes}p0", values[0], target, mask
             )
         if stride == 1 and (pieces := self._pieces(access)):
-            pointers = {piece: self._first_pointer(access, piece.start) for piece in pieces}
+            pointers = {piece: self.first_pointer(access, piece.start) for piece in pieces}
             return self._store_parts(values[0], pointers)
         lines = []
         for at in range(0, lanes * stride, lanes):
             elements = range(at, at + lanes)
             value = f.pick(values, [i % stride * lanes + i // stride for i in elements])
-            pointer = self._first_pointer(access, at)
+            pointer = self.first_pointer(access, at)
             if part := self._spread_mask(access, [i // stride for i in elements]):
                 name = f"store.{mangled(type, lanes)}.p0"
                 lines.append(self._masked_store(name, value, ("ptr", pointer.text), part))

@@ -53,6 +53,10 @@ class Expressions:
                 return self.addressing.index(expr.detail, expr.type)
             case "holds":
                 return self.addressing.holds([expr.detail])
+            case "pitched":
+                return f.binary("mul", args[0], args[1])
+            case "are_one":
+                return self.addressing.are_one(*expr.detail)
             case "cast":
                 return f.cast(expr.detail, args[0], expr.type)
             case "compare":

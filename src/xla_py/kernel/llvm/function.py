@@ -14,7 +14,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from xla_py.hlo.index import Axis
 from xla_py.kernel.expr import Type
+from xla_py.kernel.program import Routine
 from xla_py.machine import Machine
 
 UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
@@ -89,6 +91,7 @@ class Globals:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.declarations: dict[str, str] = {}
+        self.routines: dict[str, Routine] = {}
         self._tables: dict[str, str] = {}
 
     def table(self, type: Type, numbers: Sequence[float]) -> str:
@@ -120,6 +123,8 @@ class Function:
         self.scopes = [Scope("entry", 0)]
         self.known: dict[Hashable, Register] = {}
         """Values by what they were made from; they are forgotten when their scope closes."""
+        self.trips: dict[Axis, Register] = {}
+        """Of the loops that are counted at run time."""
         self._numbers = itertools.count()
 
     @property

@@ -17,13 +17,16 @@ from xla_py.kernel.llvm.function import (
 )
 from xla_py.kernel.llvm.stepping import SteppedAddressing, Streams
 from xla_py.kernel.memory import Store
-from xla_py.kernel.program import Kernel, Loop, Prefetch, Statement, When
+from xla_py.kernel.program import Call, Kernel, Loop, Prefetch, Statement, When
 
 
 def write_kernel(kernel: Kernel, globals: Globals) -> str:
     """A function of a block number and the buffers: its text from the parameter list on."""
     f = Function(globals)
     f.scopes[0].lines += (f"%{x.name} = alloca [{x.size} x {x.type.llvm}]" for x in kernel.locals)
+    for number in kernel.numbers:
+        f.remember(number, Register(f"%{number.detail}", Type.I64))
+    f.trips = {axis: f.known[number] for axis, number in (kernel.trips or {}).items()}
     for section in kernel.sections:
         block = Register("%block", Type.I64)
         if section.first_block:
@@ -38,6 +41,7 @@ def write_kernel(kernel: Kernel, globals: Globals) -> str:
         _SteppingWriter(Expressions(f, section.lane)).write(section.body)
         f.close_branch(is_ours.text)
     parameters = "".join(f", ptr %{buffer.name}" for buffer in kernel.buffers)
+    parameters += "".join(f", i64 %{number.detail}" for number in kernel.numbers)
     body = "\n".join(f.scopes[0].lines)
     return f"(i64 %block{parameters}) #0 {{\nentry:\n{body}\nret void\n}}"
 
@@ -74,6 +78,8 @@ class SectionWriter:
             stores = []
             if isinstance(statement, When):
                 self._when(statement)
+            elif isinstance(statement, Call):
+                self._call(statement)
             else:
                 self._loop(statement)
         return stores
@@ -88,6 +94,14 @@ class SectionWriter:
         self.function.open(is_conditional=True)
         self.write(when.body)
         self.function.close_branch(condition.text)
+
+    def _call(self, call: Call) -> None:
+        self._evaluate([place.offset for place in call.places])
+        arguments = [f"ptr {self.addressing.first_pointer(place).text}" for place in call.places]
+        arguments += (self.expressions.value(number).typed for number in call.numbers)
+        self.function.globals.routines[call.routine.name] = call.routine
+        text = f'call void @"{call.routine.name}"(i64 0, {", ".join(arguments)})'
+        self.function.scopes[-1].lines.append(text)
 
     def _loop(self, loop: Loop) -> None:
         f, lanes, value = self.function, self.lane.extent, self.expressions.value
@@ -104,6 +118,10 @@ class SectionWriter:
         body = f.close()
 
         parent, after, step = f.scopes[-1], f.fresh("b"), f"{counter.text}.next"
+        starts, advances, (count, unit) = streams.code(parent.label, body.label)
+        end = f.trips.get(loop.axis) or literal(self.counter_type, loop.axis.extent * unit)
+        if loop.axis in f.trips and unit != 1:
+            end = f.binary("mul", end, literal(end.type, unit))
         parent.lines += (f"br label %{body.first_label}", f"{body.first_label}:")
         phis = [(counter, "0", step)]
         phis += [(v, i.text, n.text) for v, i, n in zip(variables, initials, finals, strict=True)]
@@ -111,14 +129,13 @@ class SectionWriter:
             f"{v.text} = phi {v.llvm_type} [{first}, %{parent.label}], [{later}, %{body.label}]"
             for v, first, later in phis
         )
-        starts, advances, (count, unit) = streams.code(parent.label, body.label)
         parent.lines += (
             *starts,
             *body.lines,
             *stores,
             *advances,
             f"{step} = add nuw nsw {counter.typed}, 1",
-            f"{step}.more = icmp ne {counter.llvm_type} {count}.next, {loop.axis.extent * unit}",
+            f"{step}.more = icmp ne {counter.llvm_type} {count}.next, {end.text}",
             f"br i1 {step}.more, label %{body.first_label}, label %{after}",
             f"{after}:",
         )

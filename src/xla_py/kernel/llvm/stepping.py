@@ -8,13 +8,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xla_py.hlo.index import Atom, Axis, Index
+from xla_py.hlo.index import Atom, Axis, Index, Opaque
+from xla_py.kernel.expr import Expr
 from xla_py.kernel.llvm.addressing import Addressing
 from xla_py.kernel.llvm.function import Function, Register
 from xla_py.kernel.memory import Access, Buffer
 
 _FREE_SCALES = (1, 2, 4, 8)
 """An address may multiply a register by one of these at no cost."""
+
+_NEAR_ROWS = 6
+"""Further rows of a routine's tile are reached from a second pointer: registers would run out."""
 
 
 class Streams:
@@ -60,7 +64,7 @@ class SteppedAddressing(Addressing):
     streams: Streams | None = None
     """Of the loop being written, if no other is inside it."""
 
-    def _first_pointer(self, access: Access, shift: int = 0) -> Register:
+    def first_pointer(self, access: Access, shift: int = 0) -> Register:
         f, buffer, offset = self.function, access.buffer, access.offset
         key = buffer, *offset.terms.items()  # The vectors of a tile differ only in their constants.
         pointer = f.known.get(key) or f.remember(key, self._pointer_at(buffer, offset.terms))
@@ -73,7 +77,14 @@ class SteppedAddressing(Addressing):
         return super()._spread_mask(access, owners) if access.guards or None in owners else None
 
     def _pointer_at(self, buffer: Buffer, terms: dict[Atom, int]) -> Register:
-        streams, direct = self.streams, super()._first_pointer
+        if pitches := [atom for atom in terms if _is_pitch(atom)]:
+            # Added last, a tile's rows and columns need a register each, not one for each pair.
+            last, count = pitches[-1], terms[pitches[-1]]
+            near = count % _NEAR_ROWS or count
+            rest = {atom: f for atom, f in (terms | {last: count - near}).items() if f}
+            start = self.first_pointer(Access(buffer, Index(rest)))
+            return self.pointer(start.text, buffer.type, self.index(Index({last: near})), start)
+        streams, direct = self.streams, super().first_pointer
         if streams and self.function.scopes[-1].floor < streams.counter.level:
             others = Index({atom: f for atom, f in terms.items() if atom is not streams.axis})
             if streams.axis in terms and streams.axis not in others.axes:
@@ -81,3 +92,7 @@ class SteppedAddressing(Addressing):
                 if start.level < streams.counter.level:
                     return streams.pointer(start, terms[streams.axis] * buffer.type.bits // 8)
         return direct(Access(buffer, Index(terms)))
+
+
+def _is_pitch(atom: Atom) -> bool:
+    return type(atom) is Opaque and isinstance(atom.source, Expr) and atom.source.op == "number"

@@ -7,6 +7,7 @@ from xla_py.backends.cpu.schedule.across_lanes import choose_row_tile, reduce_ac
 from xla_py.backends.cpu.schedule.lanes import choose_lane
 from xla_py.backends.cpu.schedule.maps import schedule_map
 from xla_py.backends.cpu.schedule.register_tiles import choose_register_tile
+from xla_py.backends.cpu.schedule.transforms import transform_by_routine
 from xla_py.backends.cpu.schedule.transposes import transpose_tiles
 from xla_py.backends.cpu.schedule.unpacking import by_whole_words
 from xla_py.backends.cpu.schedule.within_lanes import reduce_within_lanes
@@ -14,11 +15,14 @@ from xla_py.hlo.decisions import Decision, Option
 from xla_py.kernel.loops import simplify_loops
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Section
+from xla_py.kernel.transforms import written_out
 
 
 def schedule(nest: Nest, machine: Cpu) -> list[Section]:
+    if section := transform_by_routine(nest, machine):
+        return [section]
     sections = []
-    for piece in simplify_loops(nest, machine):
+    for piece in simplify_loops(written_out(nest), machine):
         tiled, edges = transpose_tiles(by_whole_words(piece, machine), machine)
         sections += tiled + [_vectorize(edge, machine) for edge in edges]
     return sections

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
+from xla_py.backends.cpu.schedule.routines import Outline
 from xla_py.backends.cpu.schedule.tiles import Span
 from xla_py.backends.cpu.schedule.unrolling import streams
 from xla_py.hlo.index import ZERO, Axis, Index
+from xla_py.kernel.expr import Expr, index_value, select
 from xla_py.kernel.llvm.addressing import CACHE_LINE
-from xla_py.kernel.memory import Access, Buffer
+from xla_py.kernel.memory import Access, Buffer, are_one
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Prefetch
-from xla_py.kernel.substitution import Substitution
+from xla_py.kernel.substitution import Substitution, from_data, pitched
 
 
 class Lead(NamedTuple):
@@ -124,3 +127,45 @@ def next_panel(
         is_large = read.buffer.size * size >= machine.prefetched_bytes
         if is_packed and has_next and is_large and read.offset.is_linear:
             yield Prefetch(_line_of_next(read, nest, axis, tile_number, 1))
+
+
+def in_routine(
+    prefetches: Sequence[Prefetch], summed: Sequence[Axis], outline: Outline
+) -> Iterator[Prefetch]:
+    """Each walks on by some stride along each axis of the sum, but may skip steps of the last."""
+    walks: dict[object, Access] = {}
+    for access, instead in prefetches:
+        if instead or (key := (access.buffer, *access.offset.terms.items())) not in walks:
+            buffer, offset, _ = _walk(access, instead, summed, outline)
+            key = instead or key
+            walks[key] = Access(buffer, offset - access.offset.constant)
+        yield Prefetch(Access(walks[key].buffer, walks[key].offset + access.offset.constant))
+
+
+def _walk(
+    usual: Access, instead: Access | None, summed: Sequence[Axis], outline: Outline
+) -> Access:
+    def either(value: Callable[[Access], Index]) -> Expr:
+        if not instead:
+            return index_value(value(usual))
+        is_kept = are_one(usual.buffer, instead.buffer)
+        return select(is_kept, index_value(value(instead)), index_value(value(usual)))
+
+    def start(access: Access) -> Index:
+        return access.offset.substitute(dict.fromkeys(summed, ZERO))
+
+    def stride(axis: Axis, access: Access) -> Index:
+        return Index.of(sum(access.part_along(axis).terms.values()))
+
+    def shift(access: Access) -> Index:
+        divisions = access.part_along(summed[-1]).divisions()
+        return Index.of(sum(each.divisor.bit_length() - 1 for each in divisions))
+
+    first = from_data(either(start), -(1 << 62), 1 << 62) if instead else start(usual)
+    buffer, offset, _ = outline.start(Access(usual.buffer, first))
+    for axis in summed:
+        steps = index_value(outline.axes[axis].index)
+        if axis is summed[-1]:
+            steps >>= outline.number(either(shift))
+        offset += pitched(steps, outline.number(either(partial(stride, axis))))
+    return Access(buffer, offset)

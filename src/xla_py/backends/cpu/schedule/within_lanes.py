@@ -16,13 +16,20 @@ tile takes several steps at once, each into a total of its own, a *chain*, and m
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.bands import in_bands, next_band, next_group, totals_so_far
-from xla_py.backends.cpu.schedule.prefetching import next_panel, next_strip, panel_to_pack
+from xla_py.backends.cpu.schedule.prefetching import (
+    in_routine,
+    next_panel,
+    next_strip,
+    panel_to_pack,
+)
 from xla_py.backends.cpu.schedule.register_tiles import RegisterTile
+from xla_py.backends.cpu.schedule.routines import Outline, count_calls, is_outlinable, with_repeats
 from xla_py.backends.cpu.schedule.scales import with_scale_apart
 from xla_py.backends.cpu.schedule.tiles import Span, Tile, tiled_loops, unrolled, vectors
 from xla_py.backends.cpu.schedule.unrolling import (
@@ -34,7 +41,7 @@ from xla_py.backends.cpu.schedule.unrolling import (
 from xla_py.hlo.index import ZERO, Axis, Index
 from xla_py.kernel.math.basics import fma
 from xla_py.kernel.nest import Nest
-from xla_py.kernel.program import Statement
+from xla_py.kernel.program import Call, Prefetch, Statement
 from xla_py.kernel.totals import Totals, merge_all, output_stores, reduction_of
 
 
@@ -67,28 +74,84 @@ def reduce_within_lanes(
     if bands:
         order.sort(key=lambda a: (reused_across(nest, a, axis) and a not in bands.axes, a is axis))
 
+    def ahead_of(tile: Tile) -> list[Prefetch]:
+        if not axis or not (bands or (reduction_of(nest).is_product and not steps.unrolled)):
+            return []
+        first = nest.substitute({shape.rows: tile[shape.rows].start}) if shape.rows else nest
+        if bands:
+            return list(next_band(first, axis, tile[axis], sizes[axis]) if bands.prefetches else ())
+        if shape.rows and tile[shape.rows].length < shape.height:
+            return []  # The whole tiles have asked for it all.
+        prefetches = list(next_strip(first, axis, tile[axis], machine))
+        if shape.rows:
+            number, tiles = _place_among_tiles(order, nest, axis, shape, tile)
+            if ahead := list(panel_to_pack(first, axis, number, tiles, machine)):
+                prefetches += ahead
+            elif tiles >= 4:
+                prefetches += next_panel(nest, axis, shape.rows, number, machine)
+        return prefetches
+
     def one_tile(tile: Tile) -> Sequence[Statement]:
         rows = unrolled(nest, shape.rows, tile[shape.rows]) if shape.rows else [nest]
         strip = tile[axis] if axis else None
-        prefetches: list[Statement] = []
-        if axis and strip and bands:
-            prefetches += next_band(rows[0], axis, strip, sizes[axis]) if bands.prefetches else ()
-        elif axis and strip and reduction_of(nest).is_product and not steps.unrolled:
-            prefetches += next_strip(rows[0], axis, strip, machine)
-            if shape.rows:
-                number, tiles = _place_among_tiles(order, nest, axis, shape, tile)
-                if ahead := list(panel_to_pack(rows[0], axis, number, tiles, machine)):
-                    prefetches += ahead
-                elif tiles >= 4:
-                    prefetches += next_panel(nest, axis, shape.rows, number, machine)
         in_tile = [vector.nest for vector in vectors(rows, axis, strip, lane)]
         band = bands.number if bands else ZERO
-        body = _sum_and_store(in_tile, steps, prefetches, band, is_scaled=bool(unscaled))
+        body = _sum_and_store(in_tile, steps, ahead_of(tile), band, is_scaled=bool(unscaled))
         if axis and strip and bands:
             return [*next_group(bands, axis, strip, sizes[axis]), *body]
         return body
 
+    def one_call(tile: Tile) -> Sequence[Statement]:
+        assert axis
+        return [_tile_call(nest, axis, lane, tile, steps, ahead_of(tile))]
+
+    work = nest.volume // lane.extent
+    if axis and not bands and work >= machine.min_routine_work and _is_plain(nest, axis, sizes):
+        calls = with_repeats(tiled_loops(order, sizes, one_call))
+        if work >= machine.min_routine_work * count_calls(calls):
+            return calls
     return tiled_loops(order, sizes, one_tile)
+
+
+def _is_plain(nest: Nest, axis: Axis, tiled: Iterable[Axis]) -> bool:
+    """Whether it is a product whose tile a routine can do."""
+    if not reduction_of(nest).is_product or nest.stores:
+        return False
+    nest = _without_hints(nest)
+    is_dense = all(access.offset.stride(axis) in (0, 1) for access in nest.reads + nest.writes)
+    return is_dense and is_outlinable(nest, (*tiled, *nest.reduced_axes))
+
+
+def _without_hints(nest: Nest) -> Nest:
+    reduction = reduction_of(nest)
+    return replace(nest, reduction=replace(reduction, inputs=reduction.inputs[:2]))
+
+
+def _tile_call(
+    nest: Nest, axis: Axis, lane: Axis, tile: Tile, steps: _Steps, ahead: Sequence[Prefetch]
+) -> Call:
+    """`_sum_and_store`, in a routine."""
+    parts = {a: Axis(a.name, span.length) for a, span in tile.items()}
+    nest = _without_hints(nest).substitute({a: tile[a].start + x.index for a, x in parts.items()})
+    columns = parts.pop(axis)
+    looped = [a for a in nest.reduced_axes if a is not steps.unrolled]
+    short = [steps.unrolled] if steps.unrolled else []
+    outline = Outline((*parts.values(), *short, columns), looped, (columns, *short, *looped[-1:]))
+    own, axes = outline.nest(nest), outline.axes
+    prefetches = list(in_routine(ahead, looped, outline))
+
+    def body() -> list[Statement]:
+        rows = [own]
+        for part in parts.values():
+            rows = unrolled(own, axes[part], Span(ZERO, part.extent))
+        in_tile = vectors(rows, axes[columns], Span(ZERO, columns.extent), lane)
+        own_steps = _Steps(steps.unrolled and axes[steps.unrolled], steps.chains)
+        return _sum_and_store([x.nest for x in in_tile], own_steps, prefetches, ZERO, False)
+
+    reduction = reduction_of(own)
+    stored = reduction.encode(reduction.step(reduction.identities, reduction.inputs))
+    places = *reduction.outputs, *(prefetch.access for prefetch in prefetches)
+    return outline.call("tile", lane, (*stored, *places, len(short), steps.chains), body)
 
 
 def _place_among_tiles(
