@@ -45,6 +45,7 @@ _SMALLER = [
     {"panel_bytes": (32, 64), "registers": (8, 16)},
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},
     {"min_routine_work": (0,)},
+    {"min_bordered_run": (2,)},
     {"long_body": (1,), "large_body": (1,)},
     {"min_peeling_gain": (0,)},
     {"min_repeated_instructions": (1,), "max_seam_share": (1e9,), "min_waiting_bytes": (1,)},

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from xla_py.hlo.index import ZERO, Axis, Division, Index
+from xla_py.kernel.borders import border_of
 from xla_py.kernel.nest import Nest
 from xla_py.machine import Machine
 
@@ -98,7 +99,10 @@ def _peel(whole: Nest, machine: Machine) -> list[Nest]:
     while pending:
         nest = pending.pop()
         # The first condition of a long concatenation is the one that halves it.
-        conditions = nest.conditions[: 1 if len(nest.conditions) > machine.few_conditions else None]
+        conditions = nest.conditions
+        if border := border_of(nest, machine):
+            conditions = [x for x in conditions if x not in border.conditions]
+        conditions = conditions[: 1 if len(conditions) > machine.few_conditions else None]
         options = [pieces for condition in conditions if (pieces := _cut(nest, condition, machine))]
         options = [
             pieces

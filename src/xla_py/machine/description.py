@@ -143,6 +143,8 @@ class Machine:
     spare_peeled_code: int = 48
     """Peeling may always add this much."""
     min_peeling_gain: int = 1024
+    min_bordered_run: float = float("inf")
+    """With so many elements for each pixel, an image's padding is a branch; see `borders.py`."""
     few_conditions: int = 6
     """With more, a nest is a long concatenation, which is always halved."""
 

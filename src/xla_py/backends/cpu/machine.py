@@ -27,6 +27,7 @@ class Cpu(Machine):
     sharing_rows: int = 8
     piecewise_bytes: int = 256
     register_array_bytes: int = 256
+    min_bordered_run: float = 32
     min_lodger_bytes: float = 64 << 10
 
     chains: int = 8

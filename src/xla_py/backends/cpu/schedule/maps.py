@@ -16,13 +16,22 @@ from xla_py.backends.cpu.schedule.tiles import (
 )
 from xla_py.backends.cpu.schedule.windows import later_windows
 from xla_py.hlo.index import ZERO, Axis
+from xla_py.kernel.borders import border_of, inside_and_outside
+from xla_py.kernel.expr import Type, cast
 from xla_py.kernel.memory import STATE, Store, load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Loop, Statement, When, nested_loops
-from xla_py.kernel.substitution import Substitution
+from xla_py.kernel.substitution import Substitution, from_data
 
 
 def schedule_map(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu) -> Sequence[Statement]:
+    if (border := border_of(nest, machine)) and axis is nest.axes[-1]:
+        test = from_data(cast("zext", border.is_inside, Type.I64), 0, 1)
+        sides = zip((test - 1, test * -1), inside_and_outside(nest, border), strict=True)
+        pixels = ((guard, replace(side, axes=(axis,))) for guard, side in sides)
+        return nested_loops(
+            nest.axes[:-1], [When([g], _loops(x, axis, lane, machine)) for g, x in pixels]
+        )
     guards = nest.stores[0].access.guards
     tested = {a for guard in guards for a in guard.axes}
     if not guards or axis in tested:

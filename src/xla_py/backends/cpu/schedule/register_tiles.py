@@ -33,6 +33,8 @@ def choose_register_tile(nest: Nest, axis: Axis | None, lane: Axis, machine: Cpu
         rows = max(reversed(reusing), key=lambda a: min(a.extent, machine.max_tile_rows // 2))
         if _computes_columns(nest, rows, axis):
             return _tall_tile(rows, vectors, room, machine)
+        if _computes_each(nest, rows, axis):
+            room = min(room, machine.chains)
         return _product_tile(rows, vectors, room, machine)
     for rows in others:
         if room < rows.extent <= machine.tiny_extent and _shares_most_work(nest, rows):
@@ -92,6 +94,12 @@ def _computes_columns(nest: Nest, rows: Axis, axis: Axis) -> bool:
         axis in factor.axes and rows not in factor.axes and factor.op not in ("load", "upcoming")
         for factor in reduction_of(nest).inputs
     )
+
+
+def _computes_each(nest: Nest, rows: Axis, axis: Axis) -> bool:
+    """Whether every total has a factor of its own to compute, so that a large tile saves little."""
+    factors = reduction_of(nest).inputs[:2]
+    return any(factor.op != "load" and factor.axes >= {rows, axis} for factor in factors)
 
 
 def _tall_tile(rows: Axis, vectors: int, room: int, machine: Cpu) -> RegisterTile:
