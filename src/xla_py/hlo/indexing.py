@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 from xla_py.hlo import ops
-from xla_py.hlo.index import ZERO, Index, Opaque, Point, flatten, unflatten
+from xla_py.hlo.index import ZERO, Axis, Index, Opaque, Point, flatten, unflatten
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Transform, Windows
 
@@ -99,11 +98,21 @@ def _windows(node: Windows, point: Point, _: Lookup) -> list[Read]:
 
 
 def _transform(node: Transform, point: Point) -> list[Read]:
-    lines = (
-        list(map(Index.of, range(size))) if d in node.dimensions else [point[d]]
-        for d, size in enumerate(node.operand.dims)
-    )
-    return [Read(node.operand, source) for source in product(*lines)]
+    """One read stands for the whole tile."""
+    axes = tile_axes(node)
+    return [
+        Read(node.operand, tuple(axes[d].index if d in axes else x for d, x in enumerate(point)))
+    ]
+
+
+def tile_axes(node: Transform) -> dict[int, Axis]:
+    """Those that run over the tile that it reads, by their dimensions."""
+    return {d: _tile_axis(d, node.operand.dims[d]) for d in sorted(node.dimensions)}
+
+
+@functools.lru_cache(64)
+def _tile_axis(dimension: int, size: int) -> Axis:
+    return Axis(f"j{dimension}", size)
 
 
 def _pad(node: ops.Pad, point: Point, _: Lookup) -> list[Read]:

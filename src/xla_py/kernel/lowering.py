@@ -10,7 +10,7 @@ from functools import partial, reduce
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import MOVES, Read, reads
+from xla_py.hlo.indexing import MOVES, Read, reads, tile_axes
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.iteration import UPDATES, colliding_dims, hero_of, loops_of, outputs_of
 from xla_py.hlo.ops.internal import Contract, Prefix, Transform
@@ -101,10 +101,9 @@ class _Lowering:
     ) -> Nest:
         """Fusion gives it a nest of its own, and each block whole tiles."""
         ((_, buffer),), point = self._outputs, self._loops.point
-        read = {d: Axis(f"j{d}", node.operand.dims[d]) for d in sorted(node.dimensions)}
+        read, (source,) = tile_axes(node), reads(node, point, self._lookup)
         written = tuple(axes[self._loops.axes[d]] for d in read)
-        source = tuple(read[d].index if d in read else index for d, index in enumerate(point))
-        element = self._element(node.operand, source)
+        element = self._element(source.operand, source.point)
         tiling = Tiling(node.numerators, node.denominator, tuple(read.values()), written)
         value = Expr("transform", element.type, (element,), tiling)
         store = Store(Access(buffer, flatten(point, node.dims)), (value,))

@@ -60,6 +60,13 @@ class _Nest:
         self.transposes = False
         """It is run by tiles, each of which repeats the body many times."""
 
+    @property
+    def tile_size(self) -> int:
+        """How many places a transform reads for each point that it names."""
+        if not isinstance(leader := self.loops.leader, Transform):
+            return 1
+        return math.prod(leader.operand.dims[d] for d in leader.dimensions)
+
     def has_room(self) -> bool:
         machine = self._machine
         return self.size < machine.max_nest_size and self.lookups < machine.max_nest_lookups
@@ -206,8 +213,7 @@ class _Fuser:
             return ""
         is_view = type(node) in _ONLY_INDICES
         for nest, points in demands.items():
-            is_tile = is_view and type(nest.loops.leader) is Transform
-            if len(points) > machine.max_inlined_points and not is_tile:
+            if len(points) * (1 if is_view else nest.tile_size) > machine.max_inlined_points:
                 return "a nest reads it at too many places"
             depths = [index.depth for point in points for index in point]
             if depths and max(depths) > machine.max_index_depth:

@@ -87,7 +87,8 @@ def with_fewer_multiplications(node: ops.Convolution, machine: Cpu) -> Instructi
     inputs.node.decisions = (decision,)
     fast = (_gradient if problem.is_gradient else _forward)(inputs, other, problem, side, machine)
     is_finite = (fast.view("s32") & _MAGNITUDE).max(range(1, fast.rank)).max() < _INFINITY
-    branches = [lambda fast, *_: fast, lambda _, x, y: _direct(x, y, problem, side)]
+    direct = _direct_gradient if problem.is_gradient else _direct_forward
+    branches = [lambda fast, *_: fast, lambda _, x, y: direct(x, y, problem, side)]
     result = control.conditional(is_finite, branches, fast, images, other)
     result = (
         result.transpose(2, 0, 1, 3) if problem.is_gradient else _untiled(result, problem, side)
@@ -95,16 +96,30 @@ def with_fewer_multiplications(node: ops.Convolution, machine: Cpu) -> Instructi
     return result.transpose(map(node.output_order.index, range(4))).astype(node.element_type).node
 
 
-def _direct(images: Value, other: Value, problem: _Problem, side: int) -> Value:
+def _direct_forward(images: Value, filter: Value, problem: _Problem, side: int) -> Value:
+    """In tiles, from the padded images. It seldom runs, so is one kernel, and packs nothing."""
+    taps = WindowDim(_TAPS)
+    windows = Value(Windows(images.node, window=(WindowDim(1), taps, taps, WindowDim(problem.ins))))
+    batch, high, wide = problem.tiles(side)
+    summed = {"tap": _TAPS, "taps": _TAPS * problem.ins}
+    sizes = {"batch": batch, "high": high, "row": side, "wide": wide, "column": side} | summed
+    lhs = Labelled(windows.reshape(sizes.values()), tuple(sizes))
+    rhs = Labelled(filter.reshape(*summed.values(), problem.outs), (*summed, "out"))
+    order = "batch", "high", "wide", "row", "column", "out"
+    einsum = Einsum(lhs, rhs, {label: (sizes | rhs.sizes)[label] for label in order}, _F32)
+    loops = "batch", "high", "row", "column", "wide", "out"
+    return einsum.contracted(order, loops).value.reshape(-1, side, side, problem.outs)
+
+
+def _direct_gradient(images: Value, errors: Value, problem: _Problem, side: int) -> Value:
     """It takes the padded images, so that those without padding need not be stored too."""
-    if problem.is_gradient:  # The spare padding would meet zeros, which could make NaN.
-        spans = (size + _TAPS - 1 for size in problem.places)
-        images = images.slice((0, size) for size in (problem.batch, *spans, problem.ins))
-    labels = "f01b_i01o->01bf" if problem.is_gradient else "b01f_01io->b01f"
-    result = arrays.convolution(
-        images, other, dim_labels=labels, operand_precision=("highest",) * 2
+    # The spare padding would meet zeros, which could make NaN.
+    spans = (size + _TAPS - 1 for size in problem.places)
+    images = images.slice((0, size) for size in (problem.batch, *spans, problem.ins))
+    precision = "highest", "highest"
+    return arrays.convolution(
+        images, errors, dim_labels="f01b_i01o->01bf", operand_precision=precision
     )
-    return result if problem.is_gradient else _in_tiles(result, side)
 
 
 def _problem(node: ops.Convolution) -> _Problem | None:
