@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from xla_py.hlo.index import Atom, Axis, Index, Opaque
 from xla_py.kernel.expr import Expr
 from xla_py.kernel.llvm.addressing import Addressing
-from xla_py.kernel.llvm.function import Function, Register
+from xla_py.kernel.llvm.function import Function, Register, literal
 from xla_py.kernel.memory import Access, Buffer
 
 _FREE_SCALES = (1, 2, 4, 8)
@@ -26,9 +26,10 @@ class Streams:
 
     def __init__(self, function: Function, axis: Axis, counter: Register) -> None:
         self.axis, self.counter, self._function = axis, counter, function
-        self._by_step: dict[int, dict[str, Register]] = defaultdict(dict)
+        self._by_step: dict[int | str, dict[str, Register]] = defaultdict(dict)
 
-    def pointer(self, start: Register, step: int) -> Register:
+    def pointer(self, start: Register, step: int | str) -> Register:
+        """The step is a number, or the name of a register."""
         pointers = self._by_step[step]
         if start.text not in pointers:
             name = self._function.fresh()
@@ -52,7 +53,7 @@ class Streams:
                 unit, offset = "i8", self._function.fresh("%i")
                 phis.append(f"{offset} = phi i64 [0, %{before}], [{offset}.next, %{last}]")
                 advances.append(f"{offset}.next = add i64 {offset}, {step}")
-                count = offset, step
+                count = (offset, step) if isinstance(step, int) else count
             derived += (
                 f"{pointer.text} = getelementptr {unit}, ptr {start}, i64 {offset}"
                 for start, pointer in pointers.items()
@@ -86,12 +87,27 @@ class SteppedAddressing(Addressing):
             return self.pointer(start.text, buffer.type, self.index(Index({last: near})), start)
         streams, direct = self.streams, super().first_pointer
         if streams and self.function.scopes[-1].floor < streams.counter.level:
-            others = Index({atom: f for atom, f in terms.items() if atom is not streams.axis})
-            if streams.axis in terms and streams.axis not in others.axes:
+            moving = [atom for atom in terms if atom is streams.axis or _moves(atom, streams.axis)]
+            others = Index({atom: f for atom, f in terms.items() if atom not in moving})
+            if len(moving) == 1 and streams.axis not in others.axes:
                 start = direct(Access(buffer, others))
                 if start.level < streams.counter.level:
-                    return streams.pointer(start, terms[streams.axis] * buffer.type.bits // 8)
+                    nbytes = terms[moving[0]] * buffer.type.bits // 8
+                    return streams.pointer(start, self._step(moving[0], nbytes))
         return direct(Access(buffer, Index(terms)))
+
+    def _step(self, atom: Atom, nbytes: int) -> int | str:
+        if not isinstance(atom, Opaque) or not isinstance(atom.source, Expr):
+            return nbytes
+        pitch = self.function.known[atom.source.args[1]]
+        return self.function.binary("mul", pitch, literal(pitch.type, nbytes)).text
+
+
+def _moves(atom: Atom, axis: Axis) -> bool:
+    """Whether it is the axis times a pitch."""
+    if type(atom) is not Opaque or not isinstance(source := atom.source, Expr):
+        return False
+    return source.op == "pitched" and source.args[0].detail == axis.index
 
 
 def _is_pitch(atom: Atom) -> bool:

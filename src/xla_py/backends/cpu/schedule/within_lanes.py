@@ -136,7 +136,7 @@ def _tile_call(
     columns = parts.pop(axis)
     looped = [a for a in nest.reduced_axes if a is not steps.unrolled]
     short = [steps.unrolled] if steps.unrolled else []
-    outline = Outline((*parts.values(), *short, columns), looped, (columns, *short, *looped[-1:]))
+    outline = Outline((*parts.values(), *short, columns), looped, (columns, *short))
     own, axes = outline.nest(nest), outline.axes
     prefetches = list(in_routine(ahead, looped, outline))
 
