@@ -257,3 +257,13 @@ def test_a_convolution_of_turned_sequences_gathers_nothing(scaled):
             window={{size=4 pad=3_0}}, dim_labels=bf0_oi0->bf0, feature_group_count=512
         back = f32[2,1024,512] transpose(y), dimensions={{0,2,1}}""")
     assert "gather" not in lowered.llvm()
+
+
+def test_a_band_prefetches_an_operand_that_each_row_has_for_itself():
+    small = {"fork_ns": 5, "block_ns": 0.01, "l1_bytes": 256, "max_nest_size": 6, "tile_rows": 1}
+    text = """
+        x = u8[33,4,32] parameter(0)
+        w = u8[1,2,64] parameter(1)
+        y = s32[5,33,64] convolution(x, w), window={size=2 stride=2 pad=2_1 lhs_dilate=2},
+            dim_labels=b0f_i0o->0bf, feature_group_count=32"""
+    check(text, machine=replace(cpu.current_cpu(), min_banded_bytes=1, **small))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cpu_checks import check, module_of
 from machines import AVX2, AVX512
+from quantised_styles import STYLES, any_bits, quantised
 
 import xla_py
 from xla_py.backends import cpu
@@ -118,3 +119,11 @@ def test_an_image_is_padded_behind_a_branch(any_target, element, padding, featur
         seven = {element}[] constant(7)
         padded = pad(both, seven), padding=0_0x{padding}x0_0""")
     assert re.search(r"^ +if v\d+ - 1 >= 0:", lowered.kernels(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("style", STYLES)
+def test_a_routine_dequantises_every_part_of_a_word(any_target, style, rows):
+    machine = replace(cpu.current_cpu(), min_routine_work=0, min_banded_bytes=1 << 60)
+    module = quantised(style, rows)
+    check(module, any_bits(module), machine=machine)

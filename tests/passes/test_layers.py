@@ -234,3 +234,14 @@ def random_program(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_stacks(seed):
     check(*random_program(seed))
+
+
+def test_products_that_only_mirror_each_other_are_no_stack():
+    module = xla_py.parse_hlo("""
+        x = c64[9,8,8] parameter(0)
+        w = c64[31,2,8] parameter(1)
+        y = convolution(x, w), window={size=2 stride=3 pad=1_0 rhs_dilate=3},
+            dim_labels=b0f_o0i->0fb""")
+    x, w = (np.full(p.dims, 1 + 2j, np.complex64) for p in module.entry.parameters)
+    result = xla_py.compile(module, machine=replace(EAGER, min_repeated_instructions=1))(x, w)
+    np.testing.assert_array_equal(result, xla_py.compile(module, "interpreter")(x, w))

@@ -76,7 +76,8 @@ def repeats_in(computation: Computation, least: int) -> Iterator[Iterator[Stack]
             budget -= len(successors)
             if len(successors) >= max(least, len(order) // 16):
                 matched.update(successors, successors.values())
-                yield _stacks(_chains(successors), order, least)
+                if chains := _chains(successors):  # Two that follow each other make none.
+                    yield _stacks(chains, order, least)
 
 
 def _successors(first: Instruction, second: Instruction) -> dict[Instruction, Instruction]:

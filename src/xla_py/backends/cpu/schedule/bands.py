@@ -19,7 +19,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
-from xla_py.backends.cpu.schedule.tiles import Span
+from xla_py.backends.cpu.schedule.tiles import Span, Tile
 from xla_py.backends.cpu.schedule.unrolling import reused_across, streams
 from xla_py.hlo.index import Axis, Index, flatten
 from xla_py.kernel.expr import Expr, Type, holds, select
@@ -95,9 +95,10 @@ def next_band(nest: Nest, axis: Axis, strip: Span, width: int) -> Iterator[Prefe
         yield from _lines(read, ahead, width)
 
 
-def next_group(bands: Bands, axis: Axis, strip: Span, width: int) -> Iterator[Prefetch]:
+def next_group(bands: Bands, axis: Axis, tile: Tile, width: int) -> Iterator[Prefetch]:
     """For each tile, its share of the next group's scales and zero points."""
-    nest, strips = bands.nest, -(-axis.extent // width)
+    nest, strips, strip = bands.nest, -(-axis.extent // width), tile[axis]
+    corner = {tiled: span.start for tiled, span in tile.items()}
     for read in dict.fromkeys(Access(x.buffer, x.offset) for x in nest.reads):
         if read.offset.stride(axis) != 1 or not read.axes.isdisjoint(nest.reduced_axes):
             continue
@@ -109,7 +110,8 @@ def next_group(bands: Bands, axis: Axis, strip: Span, width: int) -> Iterator[Pr
         group, within = loops[last], bands._replace(axes=loops[last + 1 :])
         turn = within.number * strips + strip.start // width
         share = -(-width // math.prod(loop.extent for loop in within.axes))
-        yield from _lines(read, Substitution({group: group.index + 1, axis: turn * share}), share)
+        place = corner | {group: group.index + 1, axis: turn * share}
+        yield from _lines(read, Substitution(place), share)
 
 
 def _lines(read: Access, place: Substitution, elements: int) -> Iterator[Prefetch]:

@@ -98,7 +98,7 @@ def reduce_within_lanes(
         band = bands.number if bands else ZERO
         body = _sum_and_store(in_tile, steps, ahead_of(tile), band, is_scaled=bool(unscaled))
         if axis and strip and bands:
-            return [*next_group(bands, axis, strip, sizes[axis]), *body]
+            return [*next_group(bands, axis, tile, sizes[axis]), *body]
         return body
 
     def one_call(tile: Tile) -> Sequence[Statement]:
@@ -124,7 +124,8 @@ def _is_plain(nest: Nest, axis: Axis, tiled: Iterable[Axis]) -> bool:
 
 def _without_hints(nest: Nest) -> Nest:
     reduction = reduction_of(nest)
-    return replace(nest, reduction=replace(reduction, inputs=reduction.inputs[:2]))
+    inputs = tuple(x.like(0) if x.op == "upcoming" else x for x in reduction.inputs)
+    return replace(nest, reduction=replace(reduction, inputs=inputs))
 
 
 def _tile_call(
