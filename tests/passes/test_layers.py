@@ -238,10 +238,14 @@ def test_random_stacks(seed):
 
 def test_products_that_only_mirror_each_other_are_no_stack():
     module = xla_py.parse_hlo("""
-        x = c64[9,8,8] parameter(0)
+        x = c64[8,8,9] parameter(0)
         w = c64[31,2,8] parameter(1)
-        y = convolution(x, w), window={size=2 stride=3 pad=1_0 rhs_dilate=3},
-            dim_labels=b0f_o0i->0fb""")
-    x, w = (np.full(p.dims, 1 + 2j, np.complex64) for p in module.entry.parameters)
-    result = xla_py.compile(module, machine=replace(EAGER, min_repeated_instructions=1))(x, w)
-    np.testing.assert_array_equal(result, xla_py.compile(module, "interpreter")(x, w))
+        v = c64[8,8,9] parameter(2)
+        turned = transpose(x), dimensions={2,0,1}
+        y = convolution(turned, w), window={size=2 stride=3 pad=1_0 rhs_dilate=3},
+            dim_labels=b0f_o0i->0fb
+        z = multiply(x, v)
+        both = tuple(y, z)""")
+    arguments = [np.full(p.dims, 1 + 2j, np.complex64) for p in module.entry.parameters]
+    compiled = xla_py.compile(module, machine=replace(EAGER, min_repeated_instructions=1))
+    assert_near(compiled(*arguments), xla_py.compile(module, "interpreter")(*arguments))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from xla_py.hlo.index import ZERO, Atom, Axis, Division, Index, Opaque
-from xla_py.kernel.expr import Type
+from xla_py.kernel.expr import Type, data_sources
 from xla_py.kernel.llvm.function import (
     Function,
     Register,
@@ -201,9 +201,20 @@ class Addressing:
         runs = (entry.index + at for at in range(0, size, width))
         places = (Access(buffer, start + run).guarded([size - 1 - run]) for run in runs)
         parts = [Addressing(f, entry).load(place.within_bounds()) for place in places]
-        found = look_up(f, parts, f.widen(self.index(picks, Type.I32), self.lane.extent))
+        positions = self._unmasked(picks, width) if size == width else None
+        positions = positions or self.index(picks, Type.I32)
+        found = look_up(f, parts, f.widen(positions, self.lane.extent))
         mask = self._mask(access)
         return f.select(mask, found, literal(buffer.type, 0)) if mask else found
+
+    def _unmasked(self, picks: Index, entries: int) -> Register | None:
+        """The words whose low bits these are, if any: a permutation ignores the other bits."""
+        sources = data_sources(picks)
+        if len(sources) != 1 or picks.depth or picks.constant or list(picks.terms.values()) != [1]:
+            return None
+        masked = sources[0].args[0] if sources[0].op == "cast" else sources[0]
+        is_mask = masked.op == "and" and masked.args[1].detail == entries - 1
+        return self.function.known[masked.args[0]] if is_mask and masked.type is Type.I32 else None
 
     def _load_uniform(self, access: Access) -> Register:
         f, type = self.function, access.buffer.type

@@ -12,7 +12,7 @@ import numpy as np
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo.types import Array
-from xla_py.kernel.expr import Expr, Type, cast, fenced, primitive, table
+from xla_py.kernel.expr import Expr, Type, cast, data_sources, fenced, primitive, table
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
 from xla_py.kernel.totals import reduction_of
@@ -23,6 +23,8 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "fmul": operator.mul,
     "xor": operator.xor,
 }
+
+_CLAMPS = {"smin": np.minimum, "umin": np.minimum, "smax": np.maximum, "umax": np.maximum}
 
 
 class _Function(NamedTuple):
@@ -43,7 +45,11 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
             functions[expr] = function
     build = _looked_up if machine.lanes >= 16 else _split_when_wide
     floats = ((x, build(function)) for x, function in functions.items() if x.type is Type.F32)
-    if not (faster := {old: new for old, new in floats if new is not None}):
+    faster = {old: new for old, new in floats if new is not None}
+    for place in (x for read in nest.reads for x in data_sources(read.offset)):
+        if place in functions and (functions[place].values == np.arange(16)).all():
+            faster[place] = cast("zext", _position(functions[place], machine), Type.I64)
+    if not faster:
         return nest
     reduction = reduction_of(nest)
     substitution = Substitution({axis: axis.index for axis in reduction.axes})
@@ -55,6 +61,12 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
 def _looked_up(function: _Function) -> Expr | None:
     word, shift, values = function
     return table(Type.F32, values.tolist(), cast("zext", word, Type.I32) >> shift & 15)
+
+
+def _position(function: _Function, machine: Cpu) -> Expr:
+    """The four bits as they are, for a table that the program is given."""
+    wide = cast("zext", function.word, Type.I32)
+    return (wide if machine.lanes >= 16 else fenced(wide)) >> function.shift & 15
 
 
 def _split_when_wide(function: _Function) -> Expr | None:
@@ -103,6 +115,10 @@ def _continued(expr: Expr, functions: dict[Expr, _Function]) -> _Function | None
             values = _ARITHMETIC[expr.op](
                 values, np.array(expr.args[1].detail).astype(values.dtype)
             )
+    elif expr.op in _CLAMPS and expr.args[1].op == "constant":
+        if max(values.max(), expr.args[1].detail) >= 128:  # Their signs might matter.
+            return None
+        values = _CLAMPS[expr.op](values, expr.args[1].detail)
     elif expr.op != "cast" or expr.detail not in ("zext", "trunc", "uitofp"):
         return None
     return known._replace(values=_as(values, expr.type))

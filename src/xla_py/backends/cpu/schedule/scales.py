@@ -11,6 +11,8 @@ from xla_py.kernel.math.basics import fma
 from xla_py.kernel.nest import Nest, Reduction
 from xla_py.kernel.totals import reduction_of
 
+_MAX_CODES = 256
+
 
 def with_scale_apart(nest: Nest, axis: Axis) -> Nest | None:
     """For a product whose scale is the same all along its sum. The new nest sums without it, and
@@ -57,7 +59,9 @@ def _is_same(first: Expr, second: Expr) -> bool:
 
 
 def _is_quantised(value: Expr) -> bool:
-    """Whether it was an integer, but for its zero point."""
+    """Whether it was an integer, but for its zero point, or an entry of a small table."""
     while value.op in ("fsub", "fadd"):
         value = value.args[0]
+    if value.op == "load":
+        return bool(value.args) and value.detail.buffer.size <= _MAX_CODES
     return value.op == "table" or (value.op == "cast" and value.detail in ("sitofp", "uitofp"))
