@@ -25,7 +25,7 @@ from xla_py.hlo.index import Axis, Index, flatten
 from xla_py.kernel.expr import Expr, Type, holds, select
 from xla_py.kernel.llvm.addressing import CACHE_LINE
 from xla_py.kernel.memory import Access, load
-from xla_py.kernel.nest import Nest
+from xla_py.kernel.nest import Nest, Reduction
 from xla_py.kernel.program import Prefetch
 from xla_py.kernel.substitution import Substitution
 from xla_py.kernel.totals import reduction_of
@@ -63,8 +63,13 @@ def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
         return None
     if reduction.outputs[0].offset.stride(axis) != 1:
         return None
+    is_plain = rows <= 2 and all(factor.op == "load" for factor in reduction.inputs)
+    prefetches = not (is_plain and machine.outruns_prefetches)
     # More rows have more totals to load and store for each band.
     most = max(machine.band_rows * (1 if rows <= 4 else 2) // len(reads), machine.band_rows // 2)
+    if prefetches and reduction.is_product and rows <= 4:
+        row_bytes = sum(_bytes(read, axis.extent) for read in reads)
+        most = min(most, max(2, _prefetched_depth(reduction, rows, row_bytes, machine)))
     depth = max(n for n in range(1, most + 1) if step.extent % n == 0)
     if depth < step.extent <= 2 * most and 2 * depth < most:
         depth = step.extent
@@ -72,9 +77,16 @@ def in_bands(nest: Nest, axis: Axis, strip: int, machine: Cpu) -> Bands | None:
         nest = nest.split(step, depth)[0]
     *outer, inner = nest.reduced_axes
     summed = replace(reduction_of(nest), axes=(inner,))
-    is_plain = rows <= 2 and all(factor.op == "load" for factor in summed.inputs)
     banded = replace(nest, axes=(*nest.axes, *outer), reduction=summed)
-    return Bands(banded, tuple(outer), not (is_plain and machine.outruns_prefetches))
+    return Bands(banded, tuple(outer), prefetches)
+
+
+def _prefetched_depth(product: Reduction, rows: int, row_bytes: int, machine: Cpu) -> int:
+    """A short band stays in the first cache, but its totals are updated and scaled more often."""
+    if (weights_a_step := len(product.inputs) // 2) > 1:
+        return 2 * machine.band_rows // weights_a_step
+    is_scaled = any(factor.op == "fmul" for factor in product.inputs)
+    return machine.band_rows if is_scaled or rows > 1 else machine.l1_bytes // 3 // row_bytes
 
 
 def totals_so_far(nest: Nest, band: Index) -> list[Expr]:
