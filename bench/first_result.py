@@ -51,12 +51,14 @@ def first_result_seconds(function, arguments, runs=True):
     arguments = jax.device_put(arguments)
     lowered, start = jax.jit(function).lower(*arguments), time.perf_counter()
     executable = lowered.compile()
+    compiled = time.perf_counter()
     if not runs:
-        return time.perf_counter() - start
+        return compiled - start
     jax.block_until_ready(executable(*arguments))
     first = time.perf_counter()
     jax.block_until_ready(executable(*arguments))
-    return (first - start) - (time.perf_counter() - first)
+    put_off = (first - compiled) - (time.perf_counter() - first)
+    return compiled - start + max(0, put_off)
 
 
 def measure(table):
