@@ -7,7 +7,6 @@ each of their keys.
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import threading
@@ -16,9 +15,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from xla_py.backends.cpu.schedule.routines import PREFIX
+from xla_py.backends.cpu.schedule.routines import routines_named
 from xla_py.errors import XlaError
-from xla_py.runtime.loading.elf import symbols_of
 from xla_py.support.cache_files import SUFFIX, read_entry, sweep, write_entry
 
 MAX_DISK_BYTES = 64 << 20
@@ -67,14 +65,14 @@ class KernelCache:
         self._new: dict[str, str] = {}
 
     def find(self, key: str) -> str | None:
-        """The name of the kernel's function, if every routine that its object calls is kept too."""
+        """The name of the kernel's function, if every routine that its object names is kept too."""
         needed: dict[str, bytes] = {}
         keys = [key]
         for each in keys:  # A routine's key is its name.
             if not (kept := _memory.get(hashed := self._hashed(each)) or self._read(hashed)):
                 return None
             needed[kept.name] = kept.object
-            keys += (name for name in _routines_called(kept.object) if name not in keys)
+            keys += (name for name in routines_named(kept.object) if name not in keys)
         for name, code in needed.items():
             self.found.setdefault(name, code)
         return next(iter(needed))
@@ -103,11 +101,6 @@ class KernelCache:
         entries = {each: _Kept(name, objects[number]) for each, (name, number) in entry[0].items()}
         _memory.update(entries)
         return entries.get(key)
-
-
-@functools.lru_cache(64)
-def _routines_called(code: bytes) -> list[str]:
-    return [s.name for s in symbols_of(code) if not s.section and s.name.startswith(PREFIX)]
 
 
 def _write(folder: Path, entries: Mapping[str, _Kept]) -> None:

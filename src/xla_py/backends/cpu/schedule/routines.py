@@ -6,7 +6,9 @@ and compiled once for a machine. What is left of each kernel is some plain loops
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -19,8 +21,7 @@ from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Call, Kernel, Loop, Routine, Section, Statement, leaves
 from xla_py.kernel.substitution import pitched
 
-PREFIX = "routine."
-
+_NAME = re.compile(rb"routine\.[a-z]+\.[0-9a-f]{24}")
 _ANY_EXTENT, _ANY_SIZE = 1 << 30, 1 << 62
 
 
@@ -140,7 +141,7 @@ class Outline:
         extents = [(axis.name, axis.extent) for axis in (lane, *self.axes.values())]
         buffers = [(buffer.type.llvm, buffer.is_output) for buffer in self._places]
         text = repr((extents, buffers, len(numbers), _described(list(meaning))))
-        name = f"{PREFIX}{kind}.{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        name = f"routine.{kind}.{hashlib.sha256(text.encode()).hexdigest()[:24]}"
         once = (constant(Type.I64, n) for n in (1, *[0] * len(self._steps)))
         return Call(
             Routine(name, build), tuple(self._places.values()), (*once, *self._numbers.values())
@@ -168,6 +169,12 @@ def _repeated(loop: Loop) -> Statement:
 
 def count_calls(body: Sequence[Statement]) -> int:
     return sum(runs for statement, runs in leaves(body) if isinstance(statement, Call))
+
+
+@functools.lru_cache(64)
+def routines_named(object_code: bytes) -> tuple[str, ...]:
+    """Those that it defines or calls."""
+    return tuple(dict.fromkeys(name.decode() for name in _NAME.findall(object_code)))
 
 
 def _number(name: str) -> Expr:
