@@ -127,3 +127,36 @@ def test_a_routine_dequantises_every_part_of_a_word(any_target, style, rows):
     machine = replace(cpu.current_cpu(), min_routine_work=0, min_banded_bytes=1 << 60)
     module = quantised(style, rows)
     check(module, any_bits(module), machine=machine)
+
+
+@pytest.mark.parametrize("difference", ["a, b", "b, a"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("[1:601],[0:77]", "[0:600],[0:77]"), ("[0:600],[100:177]", "[0:600],[0:77]")],
+)
+def test_a_masked_tail_reads_one_array_at_two_places(any_target, difference, first, second):
+    text = f"""
+        x = f32[4,600] parameter(0)
+        y = f32[601,177] parameter(1)
+        a = slice(y), slice={{{first}}}
+        b = slice(y), slice={{{second}}}
+        w = subtract({difference})
+        z = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"""
+    machine = replace(cpu.current_cpu(), min_routine_work=0, min_banded_bytes=1 << 60)
+    assert routines_in(check(text, machine=machine))
+
+
+def test_routines_of_one_name_have_one_text():
+    machine, texts = replace(AVX512, min_routine_work=0, min_banded_bytes=1 << 60), {}
+    modules = [product(m, k, n) for m in (1, 7, 30) for k in (3, 50) for n in (17, 70, 128)]
+    modules += (quantised(style, rows) for style in STYLES for rows in (1, 7))
+    modules += (convolution(side, 64, outs) for side in (14, 24) for outs in (64, 80))
+    definitions = 0
+    for module in modules:
+        llvm = cpu.lower(module, machine).llvm()
+        for name, text in re.findall(
+            r'^define hidden void @"(routine\S+)"(.*?^})', llvm, re.M | re.S
+        ):
+            assert texts.setdefault(name, text) == text
+            definitions += 1
+    assert definitions > len(texts) > 20

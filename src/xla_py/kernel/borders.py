@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xla_py.hlo.computation import post_order
 from xla_py.hlo.index import Index
 from xla_py.kernel.expr import Expr, Type, constant
-from xla_py.kernel.memory import Access, load
+from xla_py.kernel.memory import load
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
 from xla_py.machine import Machine
@@ -49,7 +49,7 @@ def inside_and_outside(nest: Nest, border: Border) -> tuple[Nest, Nest]:
     inside, outside = (_with(nest, {border.is_inside: constant(Type.BOOL, x)}) for x in (1, 0))
     if not inside.conditions:  # Then all that it loads is wanted, and so lies within its array.
         loads = (x for x in inside.exprs if x.op == "load" and x.detail.guards and not x.args)
-        inside = _with(inside, {x: load(Access(*x.detail[:2])) for x in loads})
+        inside = _with(inside, {x: load(x.detail._replace(guards=())) for x in loads})
     return inside, outside
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ class Access(NamedTuple):
         for guard in self.guards:
             axes |= guard.axes
         return axes
+
+    @property
+    def stream(self) -> Hashable:
+        """The same for accesses that lie a constant apart, as the vectors of a tile do."""
+        return self.buffer, *self.offset.terms.items()
 
     @property
     def never_happens(self) -> bool:

@@ -67,7 +67,7 @@ class SteppedAddressing(Addressing):
 
     def first_pointer(self, access: Access, shift: int = 0) -> Register:
         f, buffer, offset = self.function, access.buffer, access.offset
-        key = buffer, *offset.terms.items()  # The vectors of a tile differ only in their constants.
+        key = access.stream
         pointer = f.known.get(key) or f.remember(key, self._pointer_at(buffer, offset.terms))
         if constant := offset.constant + shift:
             text = f"getelementptr {buffer.type.llvm}, ptr {pointer.text}, i64 {constant}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -133,11 +133,10 @@ def in_routine(
     prefetches: Sequence[Prefetch], summed: Sequence[Axis], outline: Outline
 ) -> Iterator[Prefetch]:
     """Each walks on by some stride along each axis of the sum, but may skip steps of the last."""
-    walks: dict[object, Access] = {}
+    walks: dict[Hashable, Access] = {}
     for access, instead in prefetches:
-        if instead or (key := (access.buffer, *access.offset.terms.items())) not in walks:
+        if (key := (access.stream, instead)) not in walks:
             buffer, offset, _ = _walk(access, instead, summed, outline)
-            key = instead or key
             walks[key] = Access(buffer, offset - access.offset.constant)
         yield Prefetch(Access(walks[key].buffer, walks[key].offset + access.offset.constant))
 

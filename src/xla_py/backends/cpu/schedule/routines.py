@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -53,7 +54,6 @@ class Outline:
         self._places: dict[Buffer, Access] = {}
         self._numbers: dict[Expr, Expr] = {}
         self._trips = {self._repeat: self._repeats}
-        self._starts: dict[object, Access] = {}
         self._tight = tight
         self.axes = {axis: Axis(f"u{i}", axis.extent) for i, axis in enumerate(unrolled)}
         """What each axis becomes."""
@@ -75,16 +75,20 @@ class Outline:
         self._steps.append(_number(f"{name}.step"))
         return Access(own, pitched(index_value(self._repeat.index), self._steps[-1]))
 
-    def access(self, access: Access) -> Access:
-        """Those that lie a constant apart share a buffer."""
-        offset = access.offset
-        key = access.buffer, *offset.terms.items()
-        if key not in self._starts:
+    def _restated(self, accesses: Sequence[Access]) -> dict[Access, Access]:
+        """Those of one stream share a buffer. It starts at the lowest, since a masked vector that
+        lies before its buffer is taken to be empty."""
+        streams: dict[Hashable, list[Access]] = defaultdict(list)
+        for access in accesses:
+            streams[access.stream].append(access)
+        restated: dict[Access, Access] = {}
+        for members in streams.values():
+            buffer, offset, _ = min(members, key=lambda access: access.offset.constant)
             outside = offset.substitute(dict.fromkeys(self.axes, ZERO))
-            buffer, start, _ = self.start(Access(access.buffer, outside))
-            self._starts[key] = Access(buffer, start + self._inside(offset) - offset.constant)
-        buffer, start, _ = self._starts[key]
-        return Access(buffer, start + offset.constant)
+            own, start, _ = self.start(Access(buffer, outside))
+            start += self._inside(offset) - offset.constant
+            restated |= {x: Access(own, start + x.offset.constant) for x in members}
+        return restated
 
     def _inside(self, offset: Index) -> Index:
         run, kept = 1, set()
@@ -103,24 +107,23 @@ class Outline:
 
     def nest(self, nest: Nest) -> Nest:
         """It must be outlinable."""
-        new: dict[Expr, Expr] = {}
-        for expr in _values(_roots(nest)):
+        exprs, new = _values(_roots(nest)), dict[Expr, Expr]()
+        places = self._restated([*(x.detail for x in exprs if x.op == "load"), *nest.writes])
+        for expr in exprs:
             if expr.op == "load":
-                new[expr] = load(self.access(expr.detail))
+                new[expr] = load(places[expr.detail])
             else:
                 new[expr] = Expr(expr.op, expr.type, tuple(new[x] for x in expr.args), expr.detail)
 
         def inside(axes: Sequence[Axis]) -> tuple[Axis, ...]:
             return tuple(self.axes[axis] for axis in axes if axis in self.axes)
 
-        stores = (
-            Store(self.access(x.access), tuple(new[v] for v in x.values)) for x in nest.stores
-        )
+        stores = (Store(places[x.access], tuple(new[v] for v in x.values)) for x in nest.stores)
         reduction = nest.reduction and replace(
             nest.reduction,
             axes=inside(nest.reduction.axes),
             inputs=tuple(new[x] for x in nest.reduction.inputs),
-            outputs=tuple(map(self.access, nest.reduction.outputs)),
+            outputs=tuple(places[x] for x in nest.reduction.outputs),
         )
         return Nest(Axis("block", 1), 0, inside(nest.axes), tuple(stores), reduction)
 
@@ -149,7 +152,8 @@ class Outline:
 
 
 def with_repeats(body: Sequence[Statement]) -> list[Statement]:
-    """A loop round a lone call becomes the routine's own outer loop, which saves the calls."""
+    """A loop round a lone call becomes the routine's own outer loop, which saves the calls. A
+    routine's first numbers are that loop's trips, and each buffer's step for a trip."""
     return [
         _repeated(s._replace(body=with_repeats(s.body))) if type(s) is Loop else s for s in body
     ]

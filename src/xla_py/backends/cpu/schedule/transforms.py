@@ -13,16 +13,16 @@ from xla_py.kernel.loops import simplify_loops
 from xla_py.kernel.memory import Store
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Section, nested_loops
-from xla_py.kernel.transforms import Tiling, tiling_of, written_out
+from xla_py.kernel.transforms import tiling_of, written_out
 
 
 def transform_by_routine(whole: Nest, machine: Cpu) -> Section | None:
     """If it is a transform of whole vectors that lie side by side."""
     if not (tiling := tiling_of(whole)) or whole.conditions:
         return None
-    (nest,), in_tile = simplify_loops(whole, machine), tiling.read + tiling.written
+    (nest, *others), in_tile = simplify_loops(whole, machine), tiling.read + tiling.written
     lanes = machine.vector_bytes * 8 // nest.writes[0].buffer.type.bits
-    if not nest.axes or (row := nest.axes[-1]).extent % lanes:
+    if others or not nest.axes or (row := nest.axes[-1]).extent % lanes:
         return None
     is_dense = all(access.offset.stride(row) == 1 for access in nest.reads + nest.writes)
     if not is_dense or not is_outlinable(nest, (*in_tile, row)):
@@ -33,8 +33,10 @@ def transform_by_routine(whole: Nest, machine: Cpu) -> Section | None:
     outline = Outline((*in_tile, lane), counted, (lane, *counted))
     tile = outline.nest(nest)
     ((place, (value,)),) = tile.stores
-    read, written = (tuple(outline.axes[axis] for axis in side) for side in tiling[2:])
-    value = Expr(value.op, value.type, value.args, Tiling(*tiling[:2], read, written))
+    read, written = (
+        tuple(outline.axes[axis] for axis in side) for side in (tiling.read, tiling.written)
+    )
+    value = Expr(value.op, value.type, value.args, tiling._replace(read=read, written=written))
     tile = replace(tile, stores=(Store(place, (value,)),))
     call = outline.call(
         "transform",
