@@ -146,6 +146,8 @@ class Cpu(Machine):
 
     min_routine_work: int = 1024
     """So many multiply-adds of vectors hide the call of a routine; see `routines.py`."""
+    max_prefetching_routine_rows: int = 8
+    """With more, its pitches and pointers would not fit the general registers."""
 
     # Collectives between processes. To overestimate them only keeps their arrays for longer.
 

@@ -17,8 +17,8 @@ from xla_py.kernel.memory import Access, Buffer
 _FREE_SCALES = (1, 2, 4, 8)
 """An address may multiply a register by one of these at no cost."""
 
-_NEAR_ROWS = 6
-"""Further rows of a routine's tile are reached from a second pointer: registers would run out."""
+_NEAR_ROWS = 4
+"""Further rows of a routine's tile are reached from another pointer: registers would run out."""
 
 
 class Streams:
@@ -81,7 +81,7 @@ class SteppedAddressing(Addressing):
         if pitches := [atom for atom in terms if _is_pitch(atom)]:
             # Added last, a tile's rows and columns need a register each, not one for each pair.
             last, count = pitches[-1], terms[pitches[-1]]
-            near = count % _NEAR_ROWS or count
+            near = count % _NEAR_ROWS or _NEAR_ROWS
             rest = {atom: f for atom, f in (terms | {last: count - near}).items() if f}
             start = self.first_pointer(Access(buffer, Index(rest)))
             return self.pointer(start.text, buffer.type, self.index(Index({last: near})), start)

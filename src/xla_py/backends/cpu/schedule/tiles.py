@@ -69,14 +69,23 @@ def unrolled(nest: Nest, axis: Axis, span: Span) -> list[Nest]:
     return [nest.substitute({axis: span.start + i}) for i in range(span.length)]
 
 
-def vectors(rows: Sequence[Nest], axis: Axis | None, span: Span | None, lane: Axis) -> list[Vector]:
-    """The copies that cover a span of the lane's axis, row by row."""
+def vectors(
+    rows: Sequence[Nest],
+    axis: Axis | None,
+    span: Span | None,
+    lane: Axis,
+    last_lane: Index | None = None,
+) -> list[Vector]:
+    """The copies that cover a span of the lane's axis, row by row. A routine is told the
+    `last_lane` that is on in its last vector."""
     if axis is None or span is None:
         return [Vector(row, None) for row in rows]
     columns = []
     for first in range(0, span.length, lane.extent):
         left = span.length - first
         mask = left - 1 - lane.index if left < lane.extent else None
+        if last_lane and left <= lane.extent:
+            mask = last_lane - lane.index
         position = {axis: span.start + first + lane.index}
         columns.append((rows[0].substitution(position, {axis: mask} if mask else None), mask))
     return [Vector(row.after(column), mask) for row in rows for column, mask in columns]

@@ -39,9 +39,11 @@ from xla_py.backends.cpu.schedule.unrolling import (
     streams,
 )
 from xla_py.hlo.index import ZERO, Axis, Index
+from xla_py.kernel.expr import Type, constant
 from xla_py.kernel.math.basics import fma
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.program import Call, Prefetch, Statement
+from xla_py.kernel.substitution import from_data
 from xla_py.kernel.totals import Totals, merge_all, output_stores, reduction_of
 
 
@@ -105,8 +107,13 @@ def reduce_within_lanes(
         assert axis
         return [_tile_call(nest, axis, lane, tile, steps, ahead_of(tile))]
 
+    def has_registers_for_numbers() -> bool:
+        first = {tiled: Span(ZERO, size) for tiled, size in sizes.items()}
+        return shape.height <= machine.max_prefetching_routine_rows or not ahead_of(first)
+
     work = nest.volume // lane.extent
-    if axis and not bands and work >= machine.min_routine_work and _is_plain(nest, axis, sizes):
+    is_worth_calls = not bands and work >= machine.min_routine_work
+    if axis and is_worth_calls and _is_plain(nest, axis, sizes) and has_registers_for_numbers():
         calls = with_repeats(tiled_loops(order, sizes, one_call))
         if work >= machine.min_routine_work * count_calls(calls):
             return calls
@@ -132,27 +139,31 @@ def _tile_call(
     nest: Nest, axis: Axis, lane: Axis, tile: Tile, steps: _Steps, ahead: Sequence[Prefetch]
 ) -> Call:
     """`_sum_and_store`, in a routine."""
-    parts = {a: Axis(a.name, span.length) for a, span in tile.items()}
+    spare = -tile[axis].length % lane.extent
+    parts = {a: Axis(a.name, span.length + spare * (a is axis)) for a, span in tile.items()}
     nest = _without_hints(nest).substitute({a: tile[a].start + x.index for a, x in parts.items()})
     columns = parts.pop(axis)
     looped = [a for a in nest.reduced_axes if a is not steps.unrolled]
     short = [steps.unrolled] if steps.unrolled else []
     outline = Outline((*parts.values(), *short, columns), looped, (columns, *short))
     own, axes = outline.nest(nest), outline.axes
-    prefetches = list(in_routine(ahead, looped, outline))
+    prefetches, last_lane = list(in_routine(ahead, looped, outline)), None
+    if spare:
+        number = outline.number(constant(Type.I64, lane.extent - 1 - spare))
+        last_lane = from_data(number, 0, lane.extent - 1)
 
     def body() -> list[Statement]:
         rows = [own]
         for part in parts.values():
             rows = unrolled(own, axes[part], Span(ZERO, part.extent))
-        in_tile = vectors(rows, axes[columns], Span(ZERO, columns.extent), lane)
+        in_tile = vectors(rows, axes[columns], Span(ZERO, columns.extent), lane, last_lane)
         own_steps = _Steps(steps.unrolled and axes[steps.unrolled], steps.chains)
         return _sum_and_store([x.nest for x in in_tile], own_steps, prefetches, ZERO, False)
 
     reduction = reduction_of(own)
     stored = reduction.encode(reduction.step(reduction.identities, reduction.inputs))
     places = *reduction.outputs, *(prefetch.access for prefetch in prefetches)
-    return outline.call("tile", lane, (*stored, *places, len(short), steps.chains), body)
+    return outline.call("tile", lane, (*stored, *places, len(short), steps.chains, spare > 0), body)
 
 
 def _place_among_tiles(
