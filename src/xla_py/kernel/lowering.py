@@ -104,7 +104,7 @@ class _Lowering:
         read, (source,) = tile_axes(node), reads(node, point, self._lookup)
         written = tuple(axes[self._loops.axes[d]] for d in read)
         element = self._element(source.operand, source.point)
-        tiling = Tiling(node.numerators, node.denominator, tuple(read.values()), written)
+        tiling = Tiling(node.matrix, tuple(read.values()), written)
         value = Expr("transform", element.type, (element,), tiling)
         store = Store(Access(buffer, flatten(point, node.dims)), (value,))
         loops = tuple(axis for axis in axes.values() if axis.extent > 1 and axis not in written)

@@ -21,8 +21,7 @@ class Tiling(NamedTuple):
     """The detail of a "transform" expression. It is the value of its nest's one store, and stands
     for a whole tile. These axes are not among the nest's loops."""
 
-    numerators: tuple[tuple[int, ...], ...]
-    denominator: int
+    matrix: Sequence[Sequence[Fraction]]
     read: tuple[Axis, ...]
     """The place of the expression's argument in the operand's tile."""
     written: tuple[Axis, ...]
@@ -39,12 +38,11 @@ def written_out(nest: Nest) -> Nest:
     if not (tiling := tiling_of(nest)):
         return nest
     (store,) = nest.stores
-    matrix = [[Fraction(n, tiling.denominator) for n in row] for row in tiling.numerators]
     elements = [point.expr(store.values[0].args[0]) for point in _points(tiling.read)]
     for axis in reversed(tiling.read):
         # The last dimension is done, and becomes the first.
         lines = [elements[i : i + axis.extent] for i in range(0, len(elements), axis.extent)]
-        elements = [_row(row, line) for row in matrix for line in lines]
+        elements = [_row(row, line) for row in tiling.matrix for line in lines]
     pairs = zip(_points(tiling.written), elements, strict=True)
     return replace(nest, stores=tuple(Store(at.access(store.access), (x,)) for at, x in pairs))
 

@@ -43,7 +43,12 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
     for expr in nest.exprs:
         if function := _nibble(expr) or _continued(expr, functions):
             functions[expr] = function
-    build = _looked_up if machine.lanes >= 16 else _split_when_wide
+
+    def build(function: _Function) -> Expr | None:
+        if machine.lanes < 16:
+            return _split_when_wide(function)
+        return table(Type.F32, function.values.tolist(), _position(function, machine))
+
     floats = ((x, build(function)) for x, function in functions.items() if x.type is Type.F32)
     faster = {old: new for old, new in floats if new is not None}
     for place in (x for read in nest.reads for x in data_sources(read.offset)):
@@ -58,13 +63,8 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
     return replace(nest, reduction=replace(reduction, inputs=inputs))
 
 
-def _looked_up(function: _Function) -> Expr | None:
-    word, shift, values = function
-    return table(Type.F32, values.tolist(), cast("zext", word, Type.I32) >> shift & 15)
-
-
 def _position(function: _Function, machine: Cpu) -> Expr:
-    """The four bits as they are, for a table that the program is given."""
+    """The four bits as they are, to look up in a table."""
     wide = cast("zext", function.word, Type.I32)
     return (wide if machine.lanes >= 16 else fenced(wide)) >> function.shift & 15
 

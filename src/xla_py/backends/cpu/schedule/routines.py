@@ -28,9 +28,10 @@ _ANY_EXTENT, _ANY_SIZE = 1 << 30, 1 << 62
 
 def is_outlinable(nest: Nest, inner: Collection[Axis]) -> bool:
     """Whether only its addresses depend on the loops, each by steps forward along `inner`."""
-    if nest.ordered or any(expr.op in ("index", "holds") for expr in _values(_roots(nest))):
+    exprs = _values(_roots(nest))
+    if nest.ordered or any(expr.op in ("index", "holds") for expr in exprs):
         return False
-    accesses = [x.detail for x in _values(_roots(nest)) if x.op == "load"]
+    accesses = [x.detail for x in exprs if x.op == "load"]
     if any(access.buffer.is_output for access in accesses):
         return False
     accesses += nest.writes
