@@ -139,3 +139,22 @@ def test_rows_of_nibbles_scale_once_a_word_and_prefetch_each_line_once():
     # A step takes 16 bytes from each of 8 rows, and their 8 scales.
     weights, scales = (lowered.kernels().count(f"prefetch(in{i}") for i in (0, 1))
     assert weights == 2 * scales > 0
+
+
+@pytest.mark.parametrize("style", ["halves of a group", "signed neighbours", "a table of sixteen"])
+def test_one_row_loads_its_bytes_as_words(style):
+    assert re.search(r"i32 = in\d\[", cpu.lower(quantised(style, 1), AVX512).kernels())
+
+
+@pytest.mark.usefixtures("any_target")
+@pytest.mark.parametrize("start", [0, 1, 4])
+@pytest.mark.parametrize("columns", [1024, 1090, 1101])
+def test_nibbles_with_zero_points_at_any_place_in_a_word(columns, start):
+    def product(x, w, scale, zero):
+        w = w[:, :, start : start + 1020]
+        nibbles = b.concatenate([w & 15, w >> 4], 1).astype("f32")
+        return x @ ((nibbles - zero.astype("f32")) * scale).reshape(K, -1)
+
+    shapes = f"u8[{K // 32},16,{columns}]", f"f32[{K // 32},1,1020]", f"u8[{K // 32},1,1020]"
+    module = module_of(product, f"f32[1,{K}]", *shapes)
+    check(module, any_bits(module))

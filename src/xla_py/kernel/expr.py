@@ -170,6 +170,11 @@ def cast(how: str, value: Expr, type: Type) -> Expr:
     return value if value.type is type else Expr("cast", type, (value,), how)
 
 
+def low_bits(value: Expr, type: Type) -> Expr:
+    """An integer in a type that may be wider. Its readers must ignore the bits that this adds."""
+    return value if value.type is type else Expr("low_bits", type, (value,))
+
+
 def compare(predicate: str, left: Expr, right: Operand) -> Expr:
     """LLVM's `icmp` or `fcmp`, by the operands' type."""
     return Expr("compare", Type.BOOL, (left, left.like(right)), predicate)

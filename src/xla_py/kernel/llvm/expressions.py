@@ -59,6 +59,8 @@ class Expressions:
                 return self.addressing.are_one(*expr.detail)
             case "cast":
                 return f.cast(expr.detail, args[0], expr.type)
+            case "low_bits":
+                return f.cast("zext", args[0], expr.type)
             case "compare":
                 how = f"{'fcmp' if args[0].type.is_float else 'icmp'} {expr.detail}"
                 return f.binary(how, args[0], args[1], Type.BOOL)

@@ -12,7 +12,7 @@ import numpy as np
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.hlo.types import Array
-from xla_py.kernel.expr import Expr, Type, cast, data_sources, fenced, primitive, table
+from xla_py.kernel.expr import Expr, Type, cast, data_sources, fenced, low_bits, primitive, table
 from xla_py.kernel.nest import Nest
 from xla_py.kernel.substitution import Substitution
 from xla_py.kernel.totals import reduction_of
@@ -42,7 +42,7 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
     functions: dict[Expr, _Function] = {}
     for expr in nest.exprs:
         if function := _nibble(expr) or _continued(expr, functions):
-            functions[expr] = function
+            functions[expr] = _at_source(function)
 
     def build(function: _Function) -> Expr | None:
         if machine.lanes < 16:
@@ -65,7 +65,7 @@ def with_fast_nibbles(nest: Nest, machine: Cpu) -> Nest:
 
 def _position(function: _Function, machine: Cpu) -> Expr:
     """The four bits as they are, to look up in a table."""
-    wide = cast("zext", function.word, Type.I32)
+    wide = low_bits(function.word, Type.I32)
     return (wide if machine.lanes >= 16 else fenced(wide)) >> function.shift & 15
 
 
@@ -77,8 +77,6 @@ def _split_when_wide(function: _Function) -> Expr | None:
     numbers = (np.arange(16) ^ 8) - 8 if is_signed else np.arange(16)
     if bits == 32 or (numbers.astype(np.float32) + offset).tobytes() != values.tobytes():
         return None
-    if word.op == "lshr" and (top := _nibble(word)) and not shift:
-        word, shift = top.word, top.shift
     is_top = shift == bits - 4
     wide = fenced(cast("sext" if is_signed else "zext", word, Type.I32))
     if is_signed:
@@ -87,6 +85,16 @@ def _split_when_wide(function: _Function) -> Expr | None:
         number = wide >> shift if is_top else wide & 15
     converted = cast("sitofp", number, Type.F32)
     return converted + float(offset) if offset else converted
+
+
+def _at_source(function: _Function) -> _Function:
+    """With the word as it was before any shift by a constant, if the bits are at one end."""
+    word, shift, values = function
+    if word.op in ("lshr", "ashr", "shl") and word.args[1].op == "constant":
+        place = shift + word.args[1].detail * (-1 if word.op == "shl" else 1)
+        if place in (0, word.type.bits - 4):
+            return _Function(word.args[0], place, values)
+    return function
 
 
 def _nibble(expr: Expr) -> _Function | None:

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from xla_py.backends.cpu.machine import Cpu
 from xla_py.backends.cpu.schedule.bands import in_bands, next_band, next_group, totals_so_far
+from xla_py.backends.cpu.schedule.dealing import Hands, dealt
 from xla_py.backends.cpu.schedule.prefetching import (
     in_routine,
     next_panel,
@@ -97,11 +98,12 @@ def reduce_within_lanes(
         rows = unrolled(nest, shape.rows, tile[shape.rows]) if shape.rows else [nest]
         strip = tile[axis] if axis else None
         in_tile = [vector.nest for vector in vectors(rows, axis, strip, lane)]
-        band = bands.number if bands else ZERO
-        body = _sum_and_store(in_tile, steps, ahead_of(tile), band, is_scaled=bool(unscaled))
-        if axis and strip and bands:
-            return [*next_group(bands, axis, tile, sizes[axis]), *body]
-        return body
+        if not (axis and strip and bands):
+            return _sum_and_store(in_tile, steps, ahead_of(tile))
+        # More rows share each widening, and would each put their own sums in order.
+        hands = dealt(rows[0], axis, strip, lane) if len(rows) == 1 else None
+        body = _sum_and_store(in_tile, steps, ahead_of(tile), bands.number, bool(unscaled), hands)
+        return [*next_group(bands, axis, tile, sizes[axis]), *body]
 
     def one_call(tile: Tile) -> Sequence[Statement]:
         assert axis
@@ -158,7 +160,7 @@ def _tile_call(
             rows = unrolled(own, axes[part], Span(ZERO, part.extent))
         in_tile = vectors(rows, axes[columns], Span(ZERO, columns.extent), lane, last_lane)
         own_steps = _Steps(steps.unrolled and axes[steps.unrolled], steps.chains)
-        return _sum_and_store([x.nest for x in in_tile], own_steps, prefetches, ZERO, False)
+        return _sum_and_store([x.nest for x in in_tile], own_steps, prefetches)
 
     reduction = reduction_of(own)
     stored = reduction.encode(reduction.step(reduction.identities, reduction.inputs))
@@ -183,12 +185,13 @@ def _sum_and_store(
     tile: Sequence[Nest],
     steps: _Steps,
     prefetches: Sequence[Statement],
-    band: Index,
-    is_scaled: bool,
+    band: Index = ZERO,
+    is_scaled: bool = False,
+    hands: Hands | None = None,
 ) -> list[Statement]:
     """The code for one tile, given as a nest for each of its vectors."""
     reduction, chains = reduction_of(tile[0]), steps.chains
-    by_step = list(zip(*map(steps.of, tile), strict=True))
+    by_step = list(zip(*map(steps.of, hands.vectors if hands else tile), strict=True))
 
     def one_trip(before: list[Totals]) -> tuple[list[Statement], list[Totals]]:
         body, totals = list(prefetches), list(before)
@@ -205,12 +208,13 @@ def _sum_and_store(
     start: list[Totals] = [reduction.identities] * (len(tile) * chains)
     if band.terms:
         start = [totals_so_far(vector, band) for vector in tile]
-    if is_scaled:
-        body, sums = fold_sets(looped, [reduction.identities] * len(tile), one_trip)
-        scales = (reduction_of(vector).inputs[-1] for vector in tile)
+    if is_scaled or hands:
+        body, sets = fold_sets(looped, [reduction.identities] * len(tile), one_trip)
+        sums = [total for (total,) in sets]
+        parts = zip(tile, hands.in_order(sums) if hands else sums, start, strict=True)
         totals: list[Totals] = [
-            [fma(total, scale, before)]
-            for (total,), scale, (before,) in zip(sums, scales, start, strict=True)
+            [fma(total, reduction_of(vector).inputs[-1], before) if is_scaled else total + before]
+            for vector, total, (before,) in parts
         ]
     else:
         body, totals = fold_sets(looped, start, one_trip)
