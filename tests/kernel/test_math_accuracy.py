@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import xla_py
+from xla_py.backends.cpu import current_cpu
 from xla_py.hlo.types import ElementType
 from xla_py.kernel.expr import Type
 from xla_py.kernel.math import coefficients
@@ -141,3 +142,19 @@ def test_the_f32_coefficients_are_those_that_the_script_derives():
         for fit in script["fits"]("F32"):
             derived, _ = script["derive"](fit, script["PRECISIONS"]["F32"])
             assert tuple(derived) == getattr(coefficients, fit.name)[Type.F32], fit.name
+
+
+@pytest.mark.skipif(not current_cpu().has_scaling, reason="this CPU has one way to scale")
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 4096])
+@pytest.mark.parametrize("t", [F32, F64], ids=str)
+def test_exp_has_the_same_bits_with_the_scaling_instruction(t, count, monkeypatch):
+    info = np.finfo(t.dtype)
+    ordinary = np.linspace(math.log(info.smallest_subnormal) - 2, math.log(info.max) + 2, 4089)
+    x = np.array([*ordinary, 0, np.nan, np.inf, -np.inf, info.max, info.min, -1e9], t.dtype)
+    pieces = x[len(x) % count :].reshape(-1, count)
+    results = []
+    for target in ("native", "haswell"):
+        monkeypatch.setenv("XLA_PY_CPU_TARGET", target)
+        exp = SWEEP["compile_function"]("exponential", t, count)
+        results.append(np.concatenate([exp(piece) for piece in pieces]))
+    np.testing.assert_array_equal(*results)

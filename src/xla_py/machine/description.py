@@ -25,6 +25,8 @@ class Machine:
     """The level that a prefetch fills. Intel's first has few places for lines on their way."""
     has_permute: bool = False
     """One instruction picks each lane from a register, by an index in another."""
+    has_scaling: bool = False
+    """One instruction multiplies by a power of two, whose exponent is a float."""
     instructions_per_ns: float = 3.5
     """Simple vector instructions, on one core, in loops that also wait for their loads."""
 

@@ -21,8 +21,6 @@ from xla_py.kernel.llvm import Globals, write_kernel
 from xla_py.kernel.lowering import lower_fusion
 from xla_py.kernel.program import Call, Kernel, Routine, leaves
 
-_APPLY = partial(scalar.apply, has_plain_nans=True)
-
 
 class Spec(NamedTuple):
     """A function that does `block_rows` of a fusion's `rows` at each call."""
@@ -62,7 +60,8 @@ def write_code(spec: Spec, machine: Cpu) -> Code:
     loops = loops_of(spec.fused)
     points = math.prod(loops.parallel_dims) // spec.rows * spec.block_rows
     spare = dict(spec.spare_bytes)
-    buffers, nests = lower_fusion(spec.fused, points, spec.streamed, _APPLY, spare, True)
+    apply = partial(scalar.apply, has_plain_nans=True, has_scaling=machine.has_scaling)
+    buffers, nests = lower_fusion(spec.fused, points, spec.streamed, apply, spare, True)
     blocks = -(-spec.rows // spec.block_rows)
     if uses_bf16_pairs(loops.leader):
         kernel = schedule_bf16_pairs(buffers, blocks, nests, machine)

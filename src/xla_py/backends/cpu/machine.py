@@ -230,6 +230,7 @@ def cpu_named(name: str, architecture: str | None = None) -> Cpu:
         # Intel's bf16 instruction is no faster than converting and multiplying in f32.
         bf16 = target.cpu.startswith("znver") and "avx512bf16" in target.extensions
         cpu = Cpu(target=target, has_cheap_masks=True, has_bf16_dot=bf16, has_s16_dot=True)
+        cpu = replace(cpu, has_scaling=True)
     else:
         vector_bytes = 32 if "avx2" in target.extensions else 16
         cpu = Cpu(target=target, vector_bytes=vector_bytes, registers=16, has_s16_dot=True)

@@ -13,7 +13,7 @@ from xla_py.kernel.llvm.function import (
     mangled,
     type_text,
 )
-from xla_py.kernel.llvm.x86 import dot, look_up, table_width
+from xla_py.kernel.llvm.x86 import dot, look_up, scaled, table_width
 from xla_py.kernel.memory import STATE
 
 
@@ -73,6 +73,8 @@ class Expressions:
                 return self._fenced(args[0])
             case "dot2" | "dot4":
                 return dot(f, op, args[0], args[1], args[2], self.lane.extent)
+            case "scaled":
+                return scaled(f, args[0], args[1])
             case "min2":
                 return self._min_of_halves(args)
             case "table":

@@ -1,4 +1,4 @@
-"""The primitives that need x86 intrinsics: products of words' parts, and tables in registers."""
+"""The primitives that need x86 intrinsics: products of words' parts, scaling, and tables."""
 
 from __future__ import annotations
 
@@ -42,6 +42,26 @@ def dot(
         return f.pure(text, total.type, lanes, [total, *pairs])
     text = f.call(f"x86.{_S16_DOTS[lanes]}", total.llvm_type, arguments)
     return f.binary("add", total, f.pure(text, total.type, lanes, pairs))
+
+
+def scaled(f: Function, x: Register, n: Register) -> Register:
+    """`x * 2^n`, rounded once. Both have the same lanes."""
+    type, lanes, bits = x.type, x.lanes, x.lanes * x.type.bits
+    if bits < 128:
+        wide = (
+            _lengthen(f, value) if lanes > 1 else f.widen(value, _MIN_LANES) for value in (x, n)
+        )
+        return f.part(scaled(f, *wide), range(lanes))
+    if bits > 512:
+        runs = range(lanes // 2), range(lanes // 2, lanes)
+        low, high = (scaled(f, f.part(x, run), f.part(n, run)) for run in runs)
+        return f.shuffle(low, high, range(lanes))
+    arguments = [(x.llvm_type, text) for text in (x.text, n.text, "poison")]
+    arguments.append((f"i{max(8, lanes)}", "-1"))  # No mask.
+    if bits == 512:
+        arguments.append(("i32", "4"))  # The current rounding.
+    name = f"x86.avx512.mask.scalef.{'ps' if type is Type.F32 else 'pd'}.{bits}"
+    return f.pure(f.call(name, x.llvm_type, arguments), type, lanes, (x, n))
 
 
 def table_width(machine: Machine, type: Type, entries: int, lanes: int) -> int:

@@ -40,6 +40,16 @@ def exp(x: Expr, scale: int = 0) -> Expr:
     return split.scale(polynomial(r, [2.0, *(2 * c for c in coefficients.EXP[x.type])]))
 
 
+def exp_by_scaling(x: Expr) -> Expr:
+    """The same bits, where one instruction multiplies by any 2^n."""
+    format = FORMATS[x.type]
+    clamped = at_most(x, (format.bias + 1.25) * _LN2)
+    n = fma(clamped, 1 / _LN2, format.shifter) - format.shifter
+    mantissa = polynomial(_remainder(clamped, n), [1.0, *coefficients.EXP[x.type]])
+    is_zero = x < -(format.bias + format.fraction_bits + 1) * _LN2
+    return select(is_zero, 0.0, Expr("scaled", x.type, (mantissa, n)))
+
+
 @FLOAT.computes(ops.Exp2)
 def exp2(x: Expr) -> Expr:
     split = _WholeRange(x, 0, step=1.0)

@@ -13,6 +13,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.types import ElementType, Kind
 from xla_py.kernel.expr import Expr, compare, primitive, select
+from xla_py.kernel.math.exponential import exp_by_scaling
 from xla_py.kernel.op_tables import FLOAT, INTEGER
 from xla_py.kernel.scalar import conversion, floats, integers, narrow, storage
 
@@ -102,10 +103,13 @@ _GENERAL: Rules = {
 }
 
 
-def apply(node: Instruction, args: Sequence[Expr], has_plain_nans: bool = False) -> Expr:
+def apply(
+    node: Instruction, args: Sequence[Expr], has_plain_nans: bool = False, has_scaling: bool = False
+) -> Expr:
     """One element of the result, from one element of each operand; all are in register types.
 
     `has_plain_nans`: an instruction's NaN is an operand's, or has no payload. A GPU's has.
+    `has_scaling` is the machine's.
     """
     op = type(node)
     t = node.operands[0].element_type if node.operands else node.element_type
@@ -114,6 +118,8 @@ def apply(node: Instruction, args: Sequence[Expr], has_plain_nans: bool = False)
     if rule := _GENERAL.get(op):
         return rule(node, t, *args)
     if t.kind is Kind.FLOAT and (rule := FLOAT.get(op)):
+        if has_scaling and op is ops.Exponential:
+            rule = exp_by_scaling
         if t.bits >= 32:
             return rule(*args)
         if t.bits == 16 and op in (ops.Abs, ops.Negate):
