@@ -91,3 +91,18 @@ def test_jaxs_persistent_cache_serves_us_and_xla_apart(tmp_path):
     runs = [run(source, JAX_PLATFORMS=names, **settings) for names in ["cpu", "xla_py,cpu"] * 2]
     assert [printed[:2] for printed in runs] == [["4", "46"]] * 4
     assert [printed[2] for printed in runs] == ["0", "2", "0", "0"]
+
+
+def test_jax_digests_a_module_only_once_its_persistent_cache_has_a_folder(tmp_path):
+    source = f"""if True:
+        import jax
+        from jax._src import compilation_cache
+        usual, keys = compilation_cache.get_cache_key, []
+        compilation_cache.get_cache_key = lambda *a: keys.append(a) or usual(*a)
+        jax.jit(lambda x: x + 1)(1.0)
+        print(len(keys))
+        jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
+        jax.jit(lambda x: x + 2)(1.0)
+        print(len(keys))
+    """
+    assert run(source, JAX_PLATFORMS="xla_py,cpu") == ["0", "1"]

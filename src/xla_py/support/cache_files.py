@@ -32,7 +32,8 @@ def cache_folder(name: str = "cpu") -> Path | None:
     root = os.environ.get("XLA_PY_CACHE_DIR") or _default_root()
     folder = os.path.join(os.path.expanduser(root), name)
     try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)
+        if not os.path.isdir(folder):  # It seldom is missing, and asking is quicker than trying.
+            os.makedirs(folder, mode=0o700, exist_ok=True)
         status = os.stat(folder)
     except OSError:
         return None

@@ -161,6 +161,7 @@ def _api() -> object:
     api = _pjrt.start(_native.SERVICES, version, _describe, private.raise_from_compile)
     _pjrt.limit_packed_weights(packed_bytes)
     backends.add_profiler(api)
+    backends.skip_needless_cache_keys()
     backends.estimate_lowered_costs(_costs_as_written)
     return api
 

@@ -126,9 +126,15 @@ def stablehlo_version() -> list[int]:
     return [int(part) for part in stablehlo.get_current_version().split(".")]
 
 
+@functools.lru_cache(maxsize=1)
+def _compile_options(proto: bytes) -> Any:
+    """A compile asks three questions of them."""
+    return xla_client.CompileOptions.ParseFromString(proto)
+
+
 def read_compile_options(proto: bytes) -> tuple[int, int, bytes]:
     """The numbers of replicas and of partitions, and the serialized device assignment."""
-    options = xla_client.CompileOptions.ParseFromString(proto)
+    options = _compile_options(proto)
     counts, assignment = (options.num_replicas, options.num_partitions), options.device_assignment
     if not assignment and not options.compile_portable_executable:  # XLA takes the first devices.
         assignment = xla_client.DeviceAssignment.create(np.arange(np.prod(counts)).reshape(counts))
@@ -137,14 +143,14 @@ def read_compile_options(proto: bytes) -> tuple[int, int, bytes]:
 
 def read_debug_options(proto: bytes, names: Sequence[str]) -> list[Any]:
     """What a compile's own options, or else XLA_FLAGS, say for each of these."""
-    options = xla_client.CompileOptions.ParseFromString(proto)
+    options = _compile_options(proto)
     own, flags = dict(options.env_option_overrides), options.executable_build_options.debug_options
     return [own.get(name, getattr(flags, name)) for name in names]
 
 
 def option_names(proto: bytes) -> list[str]:
     """Of the `compiler_options` in a CompileOptionsProto."""
-    return list(dict(xla_client.CompileOptions.ParseFromString(proto).env_option_overrides))
+    return list(dict(_compile_options(proto).env_option_overrides))
 
 
 def sharding_proto(text: str) -> bytes:

@@ -198,6 +198,26 @@ def allow_strings(device_kind: str) -> None:
     vars(api)["_check_string_compatible_sharding"] = check_others
 
 
+def _is_ours(client: Any) -> bool:
+    return bool(client.platform_version.endswith("xla_py"))
+
+
+@relying_on_jax()
+def skip_needless_cache_keys() -> None:
+    """JAX digests each module for its persistent cache, even if that has no folder. It takes half
+    as long as our own cache does to answer."""
+    from jax._src import compilation_cache
+
+    usual, cache_for = compilation_cache.is_cache_used, compilation_cache._get_cache
+    shares_code = config.share_binary_between_hosts
+
+    def is_cache_used(client: Any) -> bool:
+        is_needless = _is_ours(client) and not shares_code.value and cache_for(client) is None
+        return usual(client) and not is_needless
+
+    vars(compilation_cache)["is_cache_used"] = is_cache_used
+
+
 @relying_on_jax()
 def estimate_lowered_costs(estimate: Callable[[bytes], dict[str, float]]) -> None:
     """JAX has `Lowered.cost_analysis` for no plugin. `estimate` takes StableHLO."""
@@ -206,7 +226,7 @@ def estimate_lowered_costs(estimate: Callable[[bytes], dict[str, float]]) -> Non
     usual = MeshComputation.cost_analysis
 
     def cost_analysis(self: Any) -> Any:
-        if not self.compile_args["backend"].platform_version.endswith("xla_py"):
+        if not _is_ours(self.compile_args["backend"]):
             return usual(self)
         return estimate(mlir.module_to_bytecode(self.stablehlo()))
 
