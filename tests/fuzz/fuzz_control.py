@@ -15,6 +15,7 @@ from fuzz_scope import NotApplicable, Scope, T, Value, computed, moved, require,
 
 from xla_py.hlo import ops
 from xla_py.hlo.computation import Computation
+from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import Kind
 from xla_py.passes.constants import constant, filled
 
@@ -187,9 +188,9 @@ def batched_loop(scope):
     return loop(scope, is_sparse=scope.chance(0.2), is_batched=True)
 
 
-def mapping_loop(scope):
+def mapping_loop(scope, xs=None, has_carry=False):
     """As `lax.map`: each trip makes one row of the result, from one of the input."""
-    xs, body = scope.pick(), _inner_scope(scope)
+    xs, body = xs or scope.pick(), _inner_scope(scope)
     require(xs.rank and xs.node.shape.size and xs.dims[0] <= 40)
     trips, step = xs.dims[0], scope.rng.choice((1, 1, -1))
     first = 0 if step > 0 else trips - 1
@@ -197,12 +198,17 @@ def mapping_loop(scope):
     outputs = body.imported(scope.like(xs.dims, xs.type))
     starts = [counter.node, *[constant(0, T.S32)] * (xs.rank - 1)]
     sizes = (1, *xs.dims[1:])
+    carries = [body.imported(scope.like(sizes, xs.type)).node for _ in range(has_carry)]
     row = body.add(moved(ops.DynamicSlice(rows.node, *starts, dynamic_slice_sizes=sizes), rows))
     body.values.append(counter)
     _take_steps(body, 3)
     row = combined(body, row, body.like(sizes, xs.type))
     state = [ops.Add(counter.node, constant(step, T.S32)), rows.node]
+    for carry in carries:
+        inexact = xs.kind in Kind.INEXACT
+        row = combined(body, row, Value(carry, None, inexact, inexact))
     state.append(ops.DynamicUpdateSlice(outputs.node, row.node, *starts))
+    state += [row.node for _ in carries]
     for index, value in list(enumerate(body.inputs))[len(state) :]:
         state.append(ops.GetTupleElement(body.state, index=index, shape=value.node.shape))
     computation, operand = _close(body, ops.Tuple(*state))
@@ -211,6 +217,25 @@ def mapping_loop(scope):
     condition.root = ops.Compare(ops.GetTupleElement(seen, index=0), end, direction="NE")
     node = ops.While(operand, condition=condition, body=computation)
     return replace(row, node=ops.GetTupleElement(node, index=2))
+
+
+def scanning_loop(scope):
+    """Its inputs are expanded from smaller arrays, and only reductions read its outputs."""
+    dims, type = scope.some_dims(min_rank=2), scope.some_type()
+
+    def spread():
+        axes = sorted(scope.some_axes(len(dims)))[: len(dims) - 1]
+        small = scope.like([dims[d] for d in axes], type)
+        return moved(ops.Broadcast(small.node, dimensions=axes, shape=Shape(type, dims)), small)
+
+    ys = mapping_loop(scope, combined(scope, spread(), spread()), scope.chance(0.8))
+    if scope.chance(0.5):
+        ys = combined(scope, ys, spread() if scope.chance(0.7) else scope.like(dims, type))
+    if scope.chance(0.3):
+        order = scope.shuffled(range(len(dims)))
+        ys = moved(ops.Transpose(ys.node, dimensions=order), ys)
+    sums = (fuzz_reductions.reduced(scope, ys, scope.some_axes(len(dims), 1)) for _ in range(2))
+    return scope.offer(list(sums)[: scope.rng.randint(1, 2)])
 
 
 def conditional(scope):
@@ -276,6 +301,7 @@ STEPS = {
     sparse_loop: 2,
     batched_loop: 2,
     mapping_loop: 1,
+    scanning_loop: 1,
     conditional: 2.5,
     call: 1,
     map_: 0.5,

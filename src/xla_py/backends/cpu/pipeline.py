@@ -24,6 +24,7 @@ from xla_py.passes.lowering.tiny_products import lower_tiny_products
 from xla_py.passes.lowering.updates import densify_updates
 from xla_py.passes.parts import split_batched_loops
 from xla_py.passes.planning import order_steps
+from xla_py.passes.scans import fuse_scans
 from xla_py.passes.scores import orient_scores, share_repeated_operands, stripe_wide_products
 from xla_py.passes.sparse import sink_into_updates
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
@@ -43,6 +44,7 @@ PIPELINE: list[Pass] = [
     lookup("normalize-layouts"),  # From here on, everything is row-major.
     decompose_complex,
     *keeping_order(OPTIMIZATIONS),
+    fuse_scans,
     find_products,
     share_repeated_operands,
     orient_scores,  # After the pass above, which leaves transpositions.

@@ -164,7 +164,7 @@ def merge_transposes(node: ops.Transpose) -> Instruction | None:
 
 @RULES.rule(ops.Transpose)
 def cancel_across_arithmetic(node: ops.Transpose) -> Instruction | None:
-    """Arithmetic on arrays that were turned, whose result is turned back, needs no turning."""
+    """Arithmetic on broadcasts, or on arrays that this turns back, can be done in the new order."""
     order, region, inputs = node.dimensions, [node.operand], set[Instruction]()
     if not isinstance(node.operands[0], ops.Elementwise):
         return None
@@ -182,7 +182,7 @@ def cancel_across_arithmetic(node: ops.Transpose) -> Instruction | None:
     is_private = all(
         x.parent and x is not x.parent.root and members >= set(x.users) for x in region
     )
-    if not (inputs and is_private):
+    if not is_private:
         return None
     turned: dict[Instruction, Instruction] = {x: x.operands[0] for x in inputs}
     for x in post_order([node.operand], lambda x: x.operands if x in members else ()):
