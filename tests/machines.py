@@ -46,6 +46,12 @@ _SMALLER = [
     {"packing": (0,), "transposition": (0,), "gather_per_lane": (0.1,)},
     {"min_routine_work": (0,)},
     {"min_bordered_run": (2,)},
+    {
+        "min_spared_multiplications": (0,),
+        "spared_pass": (0, 1),
+        "min_one_hot_side": (1,),
+        "min_mirrored_side": (1, 2),
+    },
     {"long_body": (1,), "large_body": (1,)},
     {"min_peeling_gain": (0,)},
     {"min_repeated_instructions": (1,), "max_seam_share": (1e9,), "min_waiting_bytes": (1,)},

@@ -7,6 +7,7 @@ import fuzz_custom_calls
 import fuzz_elementwise
 import fuzz_library
 import fuzz_movement
+import fuzz_products
 import fuzz_reductions
 import numpy as np
 from fuzz_elementwise import combined, comparison
@@ -295,6 +296,7 @@ STEPS = {
     **fuzz_elementwise.STEPS,
     **fuzz_movement.STEPS,
     **fuzz_reductions.STEPS,
+    **fuzz_products.STEPS,
     **fuzz_library.STEPS,
     **fuzz_custom_calls.STEPS,
     loop: 6,

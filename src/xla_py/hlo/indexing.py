@@ -217,6 +217,17 @@ MOVES = (*_RULES, ops.Copy)
 _OTHERS_INDEXABLE = frozenset((*MOVES, ops.BitcastConvert, ops.Iota, Transform))
 
 
+def behind_views(
+    view: Instruction, *others: type[Instruction]
+) -> tuple[list[Axis], Instruction, Point]:
+    """An axis for each of its dimensions; and what it reads there, through these other ops too."""
+    axes = [Axis(f"i{d}", size) for d, size in enumerate(view.dims)]
+    node, point = view, tuple(axis.index for axis in axes)
+    while isinstance(node, (*VIEWS, *others)):
+        node, point, _ = reads(node, point, symbolic_lookup)[0]
+    return axes, node, point
+
+
 def is_indexable(node: Instruction) -> bool:
     """Whether its elements can be computed one at a time, wherever they are needed."""
     return type(node) in _OTHERS_INDEXABLE or isinstance(node, ops.Elementwise)

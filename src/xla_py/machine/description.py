@@ -161,6 +161,14 @@ class Machine:
     """So many rows of a product share each vector that is computed for its other operand."""
     few_product_rows: int = 32
     """With more on each trip of a loop, a product gains little from taking all trips at once."""
+    min_spared_multiplications: int = 1 << 21
+    """Sparing fewer does not repay the further kernels."""
+    spared_pass: float = 24
+    """Gathering an element of a product, in place of so many multiplications."""
+    min_one_hot_side: int = 32
+    """With fewer classes or fewer rows, multiplying by the zeros is as fast as indexing."""
+    min_mirrored_side: int = 64
+    """A smaller block of a symmetric product would spend on packing what it spares."""
     min_striped_bytes: tuple[int, int] = (16 << 20, 1 << 30)
     """A product of this size is made in stripes, if it dwarfs its operands: with a batch, and
     without one, where cores must share each stripe and it costs more time."""

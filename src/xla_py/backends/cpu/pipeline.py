@@ -26,6 +26,7 @@ from xla_py.passes.parts import split_batched_loops
 from xla_py.passes.planning import order_steps
 from xla_py.passes.scans import fuse_scans
 from xla_py.passes.scores import orient_scores, share_repeated_operands, stripe_wide_products
+from xla_py.passes.sparing import spare_multiplications
 from xla_py.passes.sparse import sink_into_updates
 from xla_py.passes.transposed_convolutions import split_transposed_convolutions
 
@@ -46,6 +47,7 @@ PIPELINE: list[Pass] = [
     *keeping_order(OPTIMIZATIONS),
     fuse_scans,
     find_products,
+    spare_multiplications,
     share_repeated_operands,
     orient_scores,  # After the pass above, which leaves transpositions.
     stripe_wide_products,  # After CSE, which would merge what it computes again.

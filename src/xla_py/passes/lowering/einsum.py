@@ -13,7 +13,7 @@ from xla_py.hlo.attributes import PadDim, WindowDim
 from xla_py.hlo.builder.value import Value
 from xla_py.hlo.decisions import Decision
 from xla_py.hlo.index import Axis, Index, Point, flatten
-from xla_py.hlo.indexing import VIEWS, is_indexable, reads, symbolic_lookup
+from xla_py.hlo.indexing import VIEWS, behind_views, is_indexable, reads, symbolic_lookup
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.ops.internal import Contract, Windows
 from xla_py.hlo.shape import Shape
@@ -64,12 +64,9 @@ class Labelled:
     @cached_property
     def strides(self) -> dict[str, int | None]:
         """Each label's step through the array that this is a view of; None if it is uneven."""
-        axes = [Axis(label, size) for label, size in self.sizes.items()]
-        node, point = self.value.node, tuple(axis.index for axis in axes)
-        while isinstance(node, (*VIEWS, ops.Convert)):
-            node, point, _ = reads(node, point, symbolic_lookup)[0]
+        axes, node, point = behind_views(self.value.node, ops.Convert)
         offset = flatten(point, node.dims)
-        return {axis.name: offset.stride(axis) for axis in axes}
+        return dict(zip(self.labels, map(offset.stride, axes), strict=True))
 
     @cached_property
     def source(self) -> Source:

@@ -7,7 +7,7 @@ import math
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value
 from xla_py.hlo.index import Axis, flatten
-from xla_py.hlo.indexing import VIEWS, reads, symbolic_lookup
+from xla_py.hlo.indexing import VIEWS, behind_views
 from xla_py.hlo.instruction import Instruction
 from xla_py.hlo.module import Module
 from xla_py.passes import simplify
@@ -52,10 +52,7 @@ def _is_broadcast(node: Instruction) -> bool:
 
 def _repeats(view: Instruction) -> list[int]:
     """For each dimension, the length of its runs of equal elements."""
-    axes = [Axis(f"i{d}", size) for d, size in enumerate(view.dims)]
-    node, point = view, tuple(axis.index for axis in axes)
-    while isinstance(node, (*VIEWS, ops.Convert)):
-        node, point, _ = reads(node, point, symbolic_lookup)[0]
+    axes, node, point = behind_views(view, ops.Convert)
     offset = flatten(point, node.dims)
 
     def run(axis: Axis) -> int:
