@@ -77,6 +77,19 @@ def test_no_stack_of_states_is_stored(name):
     assert cpu.lower(case(FUSED[name])[0], AVX512).plan.arena_bytes < STACK_BYTES // 4
 
 
+@pytest.mark.parametrize("kind", ["strided targets", "a large matrix", "short columns"])
+def test_work_that_would_be_slow_row_by_row_stays_outside(kind):
+    def function(x, y):
+        h = lax.scan(lambda h, x: (jnp.tanh(jnp.roll(h, 1) + x),) * 2, x[0], x)[1]
+        if kind == "short columns":
+            return h.reshape(len(h), -1, 3).max(1)
+        return (h.T * y).sum(0) if kind == "strided targets" else h @ y[:, :32]
+
+    shapes = [jax.ShapeDtypeStruct(dims, np.float32) for dims in [(128, 49152), (49152, 128)]]
+    module = xla_py.parse_hlo(jax.jit(function).lower(*shapes).as_text("hlo"))
+    assert cpu.lower(module, AVX512).plan.arena_bytes >= 128 * 49152 * 4
+
+
 def test_a_total_over_many_steps_is_as_close_as_a_sum():
     def total(x):
         return lax.scan(lambda h, _: (jnp.roll(h, 1),) * 2, x, length=20_000)[1].sum(0)

@@ -12,7 +12,7 @@ from xla_py.passes.loops.state import Loop, loops_in, reads
 from xla_py.passes.registry import register
 
 
-class Rows(NamedTuple):
+class Writes(NamedTuple):
     dimension: int
     numbers: range
     """Trip by trip."""
@@ -40,7 +40,7 @@ def skip_overwritten_fills(module: Module) -> bool:
     return changed
 
 
-def overwritten_rows(loop: Loop, carry: int) -> Rows | None:
+def overwritten_rows(loop: Loop, carry: int) -> Writes | None:
     """If each trip writes another row of the carry, none reads it, and no row is left."""
     update = loop.nexts[carry]
     if not isinstance(update, ops.DynamicUpdateSlice):
@@ -60,4 +60,4 @@ def overwritten_rows(loop: Loop, carry: int) -> Rows | None:
         return None
     rows = range(update.dims[partial[0]])
     numbers = progression(update.starts[partial[0]], loop.node)
-    return Rows(partial[0], numbers) if numbers and numbers in (rows, rows[::-1]) else None
+    return Writes(partial[0], numbers) if numbers and numbers in (rows, rows[::-1]) else None

@@ -13,7 +13,7 @@ from xla_py.hlo.shape import Shape
 from xla_py.passes.constants import constant, filled, wrapped
 from xla_py.passes.editing import element, make_tuple
 from xla_py.passes.loops.induction import progression
-from xla_py.passes.loops.overwriting import Rows, overwritten_rows
+from xla_py.passes.loops.overwriting import Writes, overwritten_rows
 from xla_py.passes.loops.state import Loop
 from xla_py.passes.parts.pricing import Split
 from xla_py.passes.parts.stacking import NUMBER, Replacement, joined, start_of
@@ -23,7 +23,7 @@ class Map(NamedTuple):
     """All the carries that change, by their numbers."""
 
     counters: dict[int, range]
-    outputs: dict[int, Rows]
+    outputs: dict[int, Writes]
 
     @property
     def dimensions(self) -> dict[int, int]:

@@ -28,8 +28,6 @@ from xla_py.passes.parts.maps import as_map
 from xla_py.passes.registry import register
 from xla_py.passes.scans.rows import Rows, Work, running_type
 
-_LINE_BYTES = 64
-
 
 @register("fuse-scans")
 @for_machine(Machine)
@@ -69,9 +67,10 @@ def _make_inside(loop: Loop, carry: int, machine: Machine) -> bool:
     if len(cut) != 1 or row.dims[cut[0]] != 1:
         return False
     work = Work(Rows(stack, cut[0]))
-    is_thrifty = 2 * sum(map(_bytes_read, work.add_sources([work.stack]))) <= stack.shape.nbytes
+    sources = work.add_sources([work.stack])
+    is_thrifty = 2 * sum(x.node.shape.nbytes for x in sources) <= stack.shape.nbytes
     is_made_once = (trip_count(loop.node) or math.inf) <= stack.dims[cut[0]]
-    if not (is_thrifty and is_made_once and work.repays(machine)):
+    if not (is_thrifty and is_made_once and work.repays(sources, machine)):
         return False
     (made,) = work.in_body(loop, [work.stack], row.starts[cut[0]], {})
     loop.body.replace(row, laid_out_as(made, row.shape))
@@ -86,15 +85,6 @@ def _sole_reader(loop: Loop, carry: int) -> ops.DynamicSlice | None:
     return next((x for x in seen[0].users if isinstance(x, ops.DynamicSlice)), None)
 
 
-def _bytes_read(rows: Rows) -> float:
-    """A row that lies in short runs takes a cache line for each."""
-    node, d = rows
-    if d is None or math.prod(node.dims[:d]) == 1:
-        return node.shape.nbytes
-    run = math.prod(node.dims[d + 1 :]) * node.element_type.itemsize
-    return node.shape.nbytes * max(1, _LINE_BYTES / run)
-
-
 def _use_inside(loop: Loop, stack: ops.GetTupleElement, machine: Machine) -> bool:
     if loop.node.has_side_effect or not (order := overwritten_rows(loop, stack.index)):
         return False
@@ -106,9 +96,9 @@ def _use_inside(loop: Loop, stack: ops.GetTupleElement, machine: Machine) -> boo
         if (own := overwritten_rows(loop, read.index)) and own.numbers == order.numbers:
             written[Rows(read, own.dimension)] = loop.nexts[read.index].operands[1]
     sources = work.add_sources([x for operands in work.values() for x in operands])
-    given = [x.node for x in sources if x not in written]
-    given += (total.inits[0] for total in work.totals.values())
-    if not work.repays(machine) or loop.node in post_order(given, lambda node: node.operands):
+    given = [x for x in sources if x not in written]
+    needed = [*(x.node for x in given), *(total.inits[0] for total in work.totals.values())]
+    if not work.repays(given, machine) or loop.node in post_order(needed, lambda x: x.operands):
         return False
     if _ends_independence(loop, stack, work, machine):
         return False

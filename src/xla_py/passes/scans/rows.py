@@ -18,7 +18,7 @@ from xla_py.passes.loops.state import Loop
 
 _VIEWS = (ops.Broadcast, ops.Reshape, ops.Slice, ops.Transpose)
 _MOVABLE = (*_VIEWS, ops.Elementwise, ops.Concatenate, ops.Dot, ops.Reduce)
-_MAX_MOVED = 64
+_MAX_MOVED, _FETCHED_BYTES = 64, 128
 
 
 class Rows(NamedTuple):
@@ -30,6 +30,15 @@ class Rows(NamedTuple):
     @property
     def row_dims(self) -> list[int]:
         return [1 if d == self.dimension else size for d, size in enumerate(self.node.dims)]
+
+    @property
+    def wasted_bytes(self) -> float:
+        """A row that lies in short runs takes a pair of cache lines for each."""
+        node, d = self
+        if d is None or math.prod(node.dims[:d]) == 1 or not node.shape.size:
+            return 0
+        run = math.prod(node.dims[d + 1 :]) * node.element_type.itemsize
+        return node.shape.nbytes * max(0, _FETCHED_BYTES / run - 1)
 
     def starts(self, place: Instruction) -> list[Value]:
         index, zero = Value(place), Value(place).full_like(0)
@@ -102,12 +111,18 @@ class Work(dict[Rows, Sequence[Rows]]):
                 pending += [x for x in parts[-1:] if x not in pending]
         return True
 
-    def repays(self, machine: Machine) -> bool:
+    def repays(self, sources: Iterable[Rows], machine: Machine) -> bool:
         """One core may now do what all would have shared. That must not dwarf the stack's cost."""
-        computing = costs.computing_ns(machine, sum(_price(x.node, machine) for x in self))
-        stored_and_loaded = 2 * costs.moving_ns(machine, self.stack.node.shape.nbytes)
-        fills_vectors = math.prod(self.stack.row_dims) >= 4 * machine.min_run
-        return fills_vectors and computing <= 2 * stored_and_loaded
+        stack, row = self.stack.node.shape, math.prod(self.stack.row_dims)
+        if row < 4 * machine.min_run or any(_has_short_columns(x.node, machine) for x in self):
+            return False
+        added = costs.computing_ns(machine, sum(_price(x.node, machine) for x in self))
+        added += sum(costs.moving_ns(machine, x.wasted_bytes) for x in sources)
+        for factor in (x for rows in self if isinstance(rows.node, ops.Dot) for x in self[rows]):
+            if factor.dimension is None:  # One product would have read it once.
+                added += stack.size // row * costs.moving_ns(machine, factor.node.shape.nbytes)
+        stored_and_loaded = 2 * costs.moving_ns(machine, stack.nbytes)
+        return added <= 2 * stored_and_loaded
 
     def in_body(
         self,
@@ -155,6 +170,14 @@ def _cut(node: Instruction, number: int, dimension: int | None) -> list[Rows]:
     parts = list(map(Rows, (*node.operands, node), places))
     are_rows = all(d is None or array.dims[d] == factor.size for array, d in parts)
     return parts if factor.role.is_parallel and are_rows and places[-1] is not None else []
+
+
+def _has_short_columns(node: Instruction, machine: Machine) -> bool:
+    """Such a reduction fills vectors badly, as would the rest of a trip that fused with it."""
+    if not isinstance(node, ops.Reduce) or not node.dimensions:
+        return False
+    columns = math.prod(node.operand.dims[max(node.dimensions) + 1 :])
+    return 1 < columns < 2 * machine.lanes and columns != machine.lanes
 
 
 def _price(node: Instruction, machine: Machine) -> float:

@@ -1,25 +1,27 @@
 """A product with one-hot rows is a gather, or a scatter that adds.
 
-Zero times infinity is NaN. So each result is NaN if its column of the other operand has more
-elements that are not finite than those which it picks.
+Zero times infinity is NaN. So a result is NaN too if its column of the other operand has an element
+of another class that is not finite.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
-from functools import partial
+from itertools import pairwise
 
 from xla_py.hlo import ops
 from xla_py.hlo.builder import Value, arrays
 from xla_py.hlo.indexing import behind_views
 from xla_py.hlo.instruction import Instruction
+from xla_py.hlo.shape import Shape
 from xla_py.hlo.types import ElementType
 from xla_py.machine import Machine
 from xla_py.passes.constants import integer_limits, is_integer
 from xla_py.passes.expand.idioms import at_least_f32
 from xla_py.passes.scores.sides import sides_of
+
+_S32, _NO_CLASS = ElementType.S32, 2**31 - 1
 
 
 def by_index(node: ops.Dot, machine: Machine) -> Instruction | None:
@@ -33,14 +35,18 @@ def by_index(node: ops.Dot, machine: Machine) -> Instruction | None:
         is_lookup = names[d] < 0
         if any((name < 0) == is_lookup for name in places):
             continue
-        # A scatter also fills its result, and counts beside it.
-        if min(classes, indices.shape.size // (1 if is_lookup else 4)) < machine.min_one_hot_side:
-            continue
         summed, columns = [names[d]] if is_lookup else places, [x for x in other_names if x >= 0]
+        is_turned = any(x >= 0 > y for x, y in pairwise(other_names))
+        least = machine.min_one_hot_side * (8 if is_turned else 1)
+        # A scatter also fills its result.
+        if classes < least or indices.shape.size < least * (1 if is_lookup else 2):
+            continue
         matrix = Value(other).transpose(map(other_names.index, summed + columns))
         rows = matrix.reshape(math.prod(matrix.dims[: len(summed)]), -1)
-        pick = partial(_gathered if is_lookup else _scattered, indices.reshape(-1), classes)
-        picked = _with_nans(pick, rows.astype(at_least_f32(node.element_type)))
+        wide, listed = rows.astype(at_least_f32(node.element_type)), indices.reshape(-1)
+        is_class = (listed >= 0) & (listed < classes)
+        chosen = arrays.select(is_class, listed.astype(_S32), -1)
+        picked = (_gathered if is_lookup else _scattered)(wide, chosen, classes)
         order = (places if is_lookup else [names[d]]) + columns
         result = picked.reshape(node.dims[name] for name in order)
         return result.transpose(map(order.index, sorted(order))).astype(node.element_type).node
@@ -60,7 +66,7 @@ def _indices_of(hot: Instruction) -> tuple[Value, int] | None:
     for counted, spread in (test.operands, test.operands[::-1]) if is_integer(type) else ():
         d = _counted_along(counted)
         if d is not None and _repeats_along(spread, d):
-            fits = type.bits >= 8 and hot.dims[d] <= min(integer_limits(type)[1], 2**31 - 1)
+            fits = type.bits >= 8 and hot.dims[d] <= min(integer_limits(type)[1], _NO_CLASS)
             return (Value(spread).slice_along(d, 0, 1), d) if fits else None
     return None
 
@@ -76,23 +82,16 @@ def _repeats_along(view: Instruction, d: int) -> bool:
     return all(axes[d] not in index.axes for index in point)
 
 
-def _with_nans(pick: Callable[[Value], Value], rows: Value) -> Value:
-    flags = (~Value(ops.IsFinite(rows.node))).astype(ElementType.S32)
-    counts = pick(flags)
-    has_others = counts < flags.sum(0).broadcast_to(counts.dims, [1])
-    return arrays.select(has_others, math.nan, pick(rows))
+def _gathered(rows: Value, chosen: Value, classes: int) -> Value:
+    taken = arrays.take(rows, chosen) + 0  # A sum that starts at zero never gives its negative.
+    result = arrays.select((chosen >= 0).broadcast_to(taken.dims, [0]), taken, 0)
+    return _with_nans(result, chosen, rows, arrays.iota(Shape(_S32, (classes,))))
 
 
-def _gathered(indices: Value, classes: int, rows: Value) -> Value:
-    taken, is_class = arrays.take(rows, indices), (indices >= 0) & (indices < classes)
-    # A sum that starts at zero never gives its negative.
-    return arrays.select(is_class.broadcast_to(taken.dims, [0]), taken + 0, 0)
-
-
-def _scattered(indices: Value, classes: int, rows: Value) -> Value:
-    return arrays.scatter(
+def _scattered(rows: Value, chosen: Value, classes: int) -> Value:
+    result = arrays.scatter(
         arrays.full(rows.shape.with_dims((classes, rows.dims[1])), 0),
-        indices,
+        chosen,
         rows,
         operator.add,
         update_window_dims=[1],
@@ -100,3 +99,13 @@ def _scattered(indices: Value, classes: int, rows: Value) -> Value:
         scatter_dims_to_operand_dims=[0],
         index_vector_dim=1,
     )
+    return _with_nans(result, arrays.iota(Shape(_S32, (classes,))), rows, chosen)
+
+
+def _with_nans(result: Value, result_classes: Value, rows: Value, row_classes: Value) -> Value:
+    """Each column needs only the least and the greatest class that is not finite there."""
+    is_finite, spread = Value(ops.IsFinite(rows.node)), row_classes.broadcast_to(rows.dims, [0])
+    least = arrays.select(is_finite, _NO_CLASS, spread).min(0).broadcast_to(result.dims, [1])
+    greatest = arrays.select(is_finite, -_NO_CLASS, spread).max(0).broadcast_to(result.dims, [1])
+    own = result_classes.broadcast_to(result.dims, [0])
+    return arrays.select((least < own) | (greatest > own), math.nan, result)
