@@ -89,3 +89,16 @@ def restore_order(
             placed[node] = None
     placed.update(dict.fromkeys(computation.instructions))
     computation.reorder(post_order(placed, lambda node: node.operands))
+
+
+def parallel_places(node: Instruction, number: int, dimension: int) -> list[int | None]:
+    """Where each operand, and then the result, has this dimension of one of them. Nothing, unless
+    the op treats its positions apart, and none of the arrays joins it with another."""
+    arrays, rule = (*node.operands, node), node.dimension_rule()
+    size = arrays[number].dims[dimension]
+    if size < 2 or not rule or not (found := rule.cut(number, dimension)):
+        return []
+    factor, places = found
+    sizes = {array.dims[d] for array, d in zip(arrays, places, strict=True) if d is not None}
+    is_kept = factor.role.is_parallel and places[-1] is not None
+    return places if is_kept and sizes == {factor.size} else []

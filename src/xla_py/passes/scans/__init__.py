@@ -39,12 +39,9 @@ def fuse_scans(module: Module, machine: Machine) -> bool:
     changed = unshare_control_flow(module)
     for computation in module.computations:
         for loop in loops_in(computation):
-            inputs = [
-                x for x in sorted(loop.invariant_carries()) if _is_large(loop.inits[x], machine)
-            ]
-            outputs = [x for x in reads(loop.node) if _is_large(x, machine)]
+            inputs = sorted(loop.invariant_carries())
             moved = [_make_inside(loop, carry, machine) for carry in inputs]
-            moved += [_use_inside(loop, stack, machine) for stack in outputs]
+            moved += [_use_inside(loop, stack, machine) for stack in reads(loop.node)]
             if any(moved):
                 carries.drop_dead(loop)
             changed |= loop.was_flattened or any(moved)
@@ -57,11 +54,8 @@ def _is_large(node: Instruction, machine: Machine) -> bool:
 
 def _make_inside(loop: Loop, carry: int, machine: Machine) -> bool:
     stack = loop.inits[carry]
-    if (
-        len(stack.users) > 1
-        or loop.inits.count(stack) > 1
-        or not (row := _sole_reader(loop, carry))
-    ):
+    is_private = _is_large(stack, machine) and len(stack.users) == loop.inits.count(stack) == 1
+    if not is_private or not (row := _sole_reader(loop, carry)):
         return False
     cut = [d for d, size in enumerate(row.dims) if size != stack.dims[d]]
     if len(cut) != 1 or row.dims[cut[0]] != 1:
@@ -86,7 +80,8 @@ def _sole_reader(loop: Loop, carry: int) -> ops.DynamicSlice | None:
 
 
 def _use_inside(loop: Loop, stack: ops.GetTupleElement, machine: Machine) -> bool:
-    if loop.node.has_side_effect or not (order := overwritten_rows(loop, stack.index)):
+    order = _is_large(stack, machine) and overwritten_rows(loop, stack.index)
+    if not order or loop.node.has_side_effect:
         return False
     work = Work(Rows(stack, order.dimension))
     if not (work.add_readers() and (results := [x for x in work if work.is_result(x.node)])):
@@ -142,7 +137,6 @@ def _stacked(loop: Loop, rows: Rows, row: Instruction, place: Instruction) -> In
     blank = arrays.full(row.shape.with_dims([rows.node.dims[d] for d in order]), 0).node
     before, carry = Value(loop.add_carry(blank)), len(loop.inits) - 1
     starts = Rows(blank, 0).starts(place)
-    loop.set_next(
-        carry, arrays.dynamic_update_slice(before, Value(row).transpose(order), starts).node
-    )
+    after = arrays.dynamic_update_slice(before, Value(row).transpose(order), starts)
+    loop.set_next(carry, after.node)
     return Value(element(loop.node, carry)).transpose(map(order.index, range(len(order)))).node

@@ -14,6 +14,7 @@ from xla_py.hlo.types import ElementType, Kind
 from xla_py.machine import Machine, costs
 from xla_py.passes.combiners import identity_of, operator_of
 from xla_py.passes.constants import constant
+from xla_py.passes.editing import parallel_places
 from xla_py.passes.loops.state import Loop
 
 _VIEWS = (ops.Broadcast, ops.Reshape, ops.Slice, ops.Transpose)
@@ -164,12 +165,7 @@ def _cut(node: Instruction, number: int, dimension: int | None) -> list[Rows]:
     """Its operands and its result, if a row of one of them needs only rows of the others."""
     if dimension is None or not isinstance(node, _MOVABLE) or node.shape.is_tuple:
         return []
-    if not (rule := node.dimension_rule()) or not (found := rule.cut(number, dimension)):
-        return []
-    factor, places = found
-    parts = list(map(Rows, (*node.operands, node), places))
-    are_rows = all(d is None or array.dims[d] == factor.size for array, d in parts)
-    return parts if factor.role.is_parallel and are_rows and places[-1] is not None else []
+    return list(map(Rows, (*node.operands, node), parallel_places(node, number, dimension)))
 
 
 def _has_short_columns(node: Instruction, machine: Machine) -> bool:

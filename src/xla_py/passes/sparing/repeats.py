@@ -14,6 +14,7 @@ from xla_py.hlo import ops
 from xla_py.hlo.builder import Value, arrays
 from xla_py.hlo.instruction import Instruction
 from xla_py.machine import Machine, costs
+from xla_py.passes.editing import parallel_places
 from xla_py.passes.expand.idioms import at_least_f32
 from xla_py.passes.scores.sides import sides_of
 
@@ -61,7 +62,7 @@ class _Multiplier:
     def times(self, rows: Instruction, d: int, matrix: Value, depth: int = 0) -> _Product:
         """The cheaper of the plain product and one that looks inside `rows`."""
         plain, inner = self._plain(Value(rows), d, matrix), None
-        if depth == _MAX_DEPTH or rows.dims[d] == 1:
+        if depth == _MAX_DEPTH:
             return plain
         if isinstance(rows, ops.Concatenate) and rows.dimension == d:
             inner = self._by_pieces(rows.operands, d, matrix, depth + 1)
@@ -85,24 +86,20 @@ class _Multiplier:
             filled = source.broadcast_to((*source.dims, rows.dims[d]), range(last))
             value, cost = self._plain(filled, last, matrix)
             return _Product(value.broadcast_to(dims, (*rows.dimensions, d)), cost)
-        if not (rule := rows.dimension_rule()) or not (found := rule.cut(len(rows.operands), d)):
+        places = parallel_places(rows, len(rows.operands), d)[:-1]
+        if all(at is None for at in places):
             return None
-        factor, places = found
-        if not factor.role.is_parallel or factor.size != rows.dims[d]:
+        if isinstance(rows, ops.Gather) and places[1] is not None:  # It sums over the indices.
             return None
         operands, cost = list(rows.operands), 0.0
-        for number, (operand, at) in enumerate(zip(rows.operands, places, strict=False)):
-            if isinstance(rows, ops.Select) and not number and at is not None:
-                if not isinstance(operand, ops.Broadcast) or at in operand.dimensions:
-                    return None
-                operands[0] = operand.clone(shape=operand.shape.with_dims(dims))
-            elif at is not None:
-                if operand.dims[at] != factor.size or (isinstance(rows, ops.Gather) and number):
-                    return None
-                product = self.times(operand, at, matrix, depth)
+        if isinstance(rows, ops.Select) and places[0] is not None:
+            if not isinstance(mask := operands[0], ops.Broadcast) or d in mask.dimensions:
+                return None
+            operands[0], places[0] = mask.clone(shape=mask.shape.with_dims(dims)), None
+        for number, at in enumerate(places):
+            if at is not None:
+                product = self.times(operands[number], at, matrix, depth)
                 operands[number], cost = product.value.node, cost + product.cost
-        if places[: len(operands)].count(None) == len(operands):
-            return None
         cost += shape.size * self._machine.spared_pass * isinstance(rows, ops.Gather)
         return _Product(Value(rows.on_parts(operands, shape)), cost)
 
