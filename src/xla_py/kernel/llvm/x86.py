@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from xla_py.kernel.expr import Type
 from xla_py.kernel.llvm.function import Function, Register, literal, type_text
@@ -53,9 +54,7 @@ def scaled(f: Function, x: Register, n: Register) -> Register:
         )
         return f.part(scaled(f, *wide), range(lanes))
     if bits > 512:
-        runs = range(lanes // 2), range(lanes // 2, lanes)
-        low, high = (scaled(f, f.part(x, run), f.part(n, run)) for run in runs)
-        return f.shuffle(low, high, range(lanes))
+        return _in_halves(f, partial(scaled, f), x, n)
     arguments = [(x.llvm_type, text) for text in (x.text, n.text, "poison")]
     arguments.append((f"i{max(8, lanes)}", "-1"))  # No mask.
     if bits == 512:
@@ -74,10 +73,8 @@ def table_width(machine: Machine, type: Type, entries: int, lanes: int) -> int:
 def look_up(f: Function, parts: Sequence[Register], positions: Register) -> Register:
     """The entries of a table that lies in these registers."""
     type, width = parts[0].type, parts[0].lanes
-    if (lanes := positions.lanes) > width:
-        runs = range(lanes // 2), range(lanes // 2, lanes)
-        low, high = (look_up(f, parts, f.shuffle(positions, positions, run)) for run in runs)
-        return f.shuffle(low, high, range(lanes))
+    if positions.lanes > width:
+        return _in_halves(f, partial(look_up, f, parts), positions)
     integer = Type.integer(type.bits)
     positions = f.cast("zext" if positions.type.bits < type.bits else "trunc", positions, integer)
     found: list[Register] = []
@@ -89,6 +86,14 @@ def look_up(f: Function, parts: Sequence[Register], positions: Register) -> Regi
             is_here = f.binary("icmp uge", positions, literal(integer, number * width), Type.BOOL)
             found[-1] = f.select(is_here, found[-1], found[-2])
     return found[-1]
+
+
+def _in_halves(f: Function, write: Callable[..., Register], *vectors: Register) -> Register:
+    """An intrinsic takes one register, and a value may span several."""
+    lanes = vectors[0].lanes
+    runs = range(lanes // 2), range(lanes // 2, lanes)
+    low, high = (write(*(f.part(vector, run) for vector in vectors)) for run in runs)
+    return f.shuffle(low, high, range(lanes))
 
 
 def _lengthen(f: Function, value: Register) -> Register:

@@ -23,10 +23,7 @@ _SMALLEST_OPERAND = 4096
 @register("share-repeated-operands")
 def share_repeated_operands(module: Module) -> bool:
     """Makes rows of the part of a dot's batch along which the other operand repeats."""
-    changed = [each for each in module.computations if RULES.apply_to(each)]
-    for computation in changed:
-        simplify.RULES.apply_to(computation)
-    return bool(changed)
+    return simplify.rewrite_and_simplify(module, RULES)
 
 
 @RULES.rule(ops.Dot)

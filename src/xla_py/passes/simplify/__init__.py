@@ -55,3 +55,11 @@ RULES = StaticRules("simplify").include(
 def simplify(module: Module) -> bool:
     """Applies algebraic identities and folds constants."""
     return RULES.apply(module)
+
+
+def rewrite_and_simplify(module: Module, rules: RuleSet) -> bool:
+    """For a later pass, whose rules leave views to merge. Only what they change is simplified."""
+    changed = [each for each in module.computations if rules.apply_to(each)]
+    for computation in changed:
+        RULES.apply_to(computation)
+    return bool(changed)

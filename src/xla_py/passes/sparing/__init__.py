@@ -22,11 +22,7 @@ RULES = RuleSet()
 @for_machine(Machine)
 def spare_multiplications(module: Module, machine: Machine) -> bool:
     """Leaves out of large dots the multiplications whose results are known without them."""
-    rules = RULES.on(machine)
-    changed = [each for each in module.computations if rules.apply_to(each)]
-    for computation in changed:
-        simplify.RULES.apply_to(computation)
-    return bool(changed)
+    return simplify.rewrite_and_simplify(module, RULES.on(machine))
 
 
 @RULES.rule(ops.Dot, takes_machine=True)
